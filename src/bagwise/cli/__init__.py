@@ -1,0 +1,53 @@
+"""The `bagwise` command. Each subcommand imports its workflow when it runs, to start fast."""
+
+import sys
+
+import typer
+
+from bagwise.cli import check, compare, demo, embed, evaluate, models, predict, train
+from bagwise.cli.output import say
+from bagwise.errors import BagwiseError
+from bagwise.version import __version__
+
+app = typer.Typer(
+    help="Learn from labels on whole scans, and find the slices that matter. Research use only.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Tracebacks with local variables could show patients' data.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    demo.demo,
+    check.check,
+    train.train,
+    predict.predict,
+    evaluate.evaluate,
+    compare.compare,
+    embed.embed,
+    models.models,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"bagwise {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="bagwise")
+    except BagwiseError as error:
+        say(f"Error: {error}", error=True)
+        sys.exit(2)

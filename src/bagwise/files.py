@@ -1,0 +1,51 @@
+"""Writing files so that a reader never sees half of one, and where private state is kept."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from bagwise.errors import BagwiseError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, which replaces `path` once the block has ended well."""
+    target = Path(path)
+    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise BagwiseError(
+            f"Cannot write {target}: {error.strerror or error}. "
+            "Free some space or choose another location, and run the command again."
+        ) from error
+
+
+def write_atomically(path: PathLike, content: str | bytes) -> None:
+    with atomic_path(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def cache_folder(name: str) -> Path:
+    """A folder of the cache (`BAGWISE_CACHE`, else the platform's) that only this user can open."""
+    root = Path(os.environ.get("BAGWISE_CACHE") or platformdirs.user_cache_dir("bagwise"))
+    try:
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (root / name).mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise BagwiseError(
+            f"Cannot use {root} as the cache: {error.strerror}. "
+            "Set BAGWISE_CACHE to a folder that you can write to."
+        ) from error
+    return root / name

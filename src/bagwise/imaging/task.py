@@ -1,0 +1,73 @@
+"""What every task is: a way to cut a scan into instances."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from bagwise.io.scan import Scan
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Instances:
+    """One scan, cut up.
+
+    Attributes:
+        data: uint8 `(instances, channels, rows, columns)` for images, uint8
+            `(instances, channels, depth, rows, columns)` for volumes, or float32
+            `(instances, features)`.
+        spans: `(instances, 2)`: the first slice of the scan that each covers, and the one after
+            its last.
+        coordinates: Named columns, one value an instance, for the score table.
+        pictures: What a report shows: uint8 `(pictures, rows, columns)`, with a last axis of 3
+            for colour.
+        repairs: What was put right or resampled on the way, beyond `Scan.repairs`.
+    """
+
+    data: np.ndarray
+    spans: np.ndarray
+    pictures: np.ndarray
+    coordinates: Mapping[str, np.ndarray] = field(default_factory=dict)
+    repairs: tuple[str, ...] = ()
+
+    def picture_scores(self, scores: np.ndarray) -> np.ndarray:
+        """One score a picture. Here each instance is one picture."""
+        return scores
+
+    def picture_slices(self) -> np.ndarray:
+        """The slice of the scan that stands for each picture."""
+        return (self.spans.sum(axis=1) - 1) // 2
+
+    def overlays(self, scores: np.ndarray, heatmaps: np.ndarray | None) -> np.ndarray | None:
+        """Values in [0, 1] to stretch over the pictures: `(pictures, any rows, any columns)`."""
+        return heatmaps
+
+
+class Task(BaseModel):
+    """Preprocessing. Its fields are settings: stored with a model, and part of the cache key."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: ClassVar[str]
+    instance_kind: ClassVar[Literal["image", "volume", "features"]]
+
+    def adapted_to(self, scans: Sequence[Scan]) -> Self:
+        """Settle, from the training scans' headers, the settings that were left open."""
+        return self
+
+    @classmethod
+    def names_finding(cls, column: str) -> bool:
+        """Whether a label column of this name says if the task's finding is there at all."""
+        return column.strip().casefold() == "any"
+
+    @classmethod
+    def objection(cls, scan: Scan) -> str | None:
+        """Why this task refuses a scan that can be read, judged from its headers."""
+        return None
+
+    @abstractmethod
+    def cut(self, scan: Scan) -> Instances:
+        """Read and cut one scan, or raise `RefusedScanError`."""

@@ -1,0 +1,1 @@
+"""Files to scans, label sheets and feature bags."""

@@ -1,0 +1,89 @@
+"""What every reader gives: a scan known from its headers, and its pixels on demand."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from bagwise.errors import RefusedScanError
+from bagwise.io.window import Window
+
+Status = Literal["ok", "repaired", "refused"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Volume:
+    """A scan's decoded slices.
+
+    Attributes:
+        pixels: `(slices, rows, columns)`, feet to head. Rows run from front to back and columns
+            from the patient's right to left. int16 where that is exact, else float32.
+        in_hu: False for pictures whose window is unknown; they keep their stored values.
+        window: Set when the source shows only this window, so that `pixels` are clipped to it.
+        repairs: Repairs that only the pixels revealed.
+    """
+
+    pixels: np.ndarray
+    in_hu: bool = True
+    window: Window | None = None
+    repairs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Scan(ABC):
+    """An ordered list of 2-D slices. Small, picklable, and free of names and birth dates.
+
+    Attributes:
+        id: The name under which results and labels know the scan.
+        fingerprint: Changes whenever a source file, or an option that affects `read`, changes.
+        sources: The file (and frame) of each slice, feet to head.
+        positions: Each slice's place along the slice normal in millimetres, where known.
+        spacing: Millimetres between rows and between columns, where known.
+        oriented: Whether the source says where the patient's left, front and head are.
+        image_window: The window that the source was declared to show, if it is not in HU.
+        patient: A digest that is equal for the scans of one patient, where known.
+        aliases: Other names that a sheet may use, by kind, such as `StudyInstanceUID`.
+        series: The chosen series, in words.
+        contrast: Whether the series was taken with a contrast agent.
+        incomplete: Slices are missing, so the scan must not be called negative.
+        refusal: Why the scan cannot be used, if its headers already tell.
+        repairs: What was put right in reading it.
+        notes: Facts that are no faults, such as why other series were passed over.
+    """
+
+    id: str
+    fingerprint: str
+    sources: tuple[str, ...] = field(default=(), repr=False)
+    positions: tuple[float, ...] | None = field(default=None, repr=False)
+    spacing: tuple[float, float] | None = None
+    thickness: float | None = None
+    tilt: float | None = None
+    oriented: bool = False
+    image_window: Window | None = None
+    patient: str | None = None
+    aliases: Mapping[str, str] = field(default_factory=dict, repr=False)
+    series: str = ""
+    contrast: bool = False
+    incomplete: bool = False
+    refusal: str | None = None
+    repairs: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def status(self) -> Status:
+        return "refused" if self.refusal else "repaired" if self.repairs else "ok"
+
+    def read(self) -> Volume:
+        """Decode the slices. Whatever is wrong with the files raises `RefusedScanError`."""
+        if self.refusal:
+            raise RefusedScanError(self.refusal)
+        return self._decode()
+
+    def pixels(self) -> np.ndarray:
+        """`(slices, rows, columns)` in Hounsfield units, as `Volume.pixels` describes."""
+        return self.read().pixels
+
+    @abstractmethod
+    def _decode(self) -> Volume: ...

@@ -1,0 +1,339 @@
+"""The estimator contract that every model keeps."""
+
+import dataclasses
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, ValidationError
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
+
+from bagwise.bags import Bags
+from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.files import PathLike
+from bagwise.imaging.cache import CachedBag, CachedBags, cache_scans, digest
+from bagwise.imaging.task import Instances, Task
+from bagwise.imaging.tasks import task_class
+from bagwise.io.scan import Scan
+from bagwise.models.decision import Decision
+from bagwise.models.results import Explanation, Inference, TrainingSet
+from bagwise.models.settings import checked_settings, invalid_setting, unknown_setting
+from bagwise.models.storage import State, write_state
+from bagwise.models.targets import Label, Outputs, encode_labels
+from bagwise.parallel import spread
+from bagwise.stats.splits import link_groups
+from bagwise.version import __version__
+
+Bag = np.ndarray | Scan
+_LIBRARIES = ("numpy", "scikit-learn", "torch", "gpytorch")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
+    """A scikit-learn classifier of bags: `(instances, features)` arrays, or scans.
+
+    A model is a dataclass whose fields are its settings. It implements `_fit`, `_infer`,
+    `_learned` and `_restore`; labels, checks, calibration and files are handled here.
+
+    Args:
+        task: How scans become instances. Feature bags need none.
+        task_settings: Settings of that task, by name.
+        pos_label: The positive class, unless it is 1, true, yes or positive.
+        target_sensitivity: Set the threshold to find this share of positives, instead of at 0.5.
+        random_state: The seed of everything random in `fit`.
+    """
+
+    name: ClassVar[str]
+    takes_images: ClassVar[bool] = False
+    takes_several_outputs: ClassVar[bool] = False
+
+    task: str | None = None
+    task_settings: dict[str, Any] | None = None
+    pos_label: Label | None = None
+    target_sensitivity: Annotated[float, Field(gt=0, le=1)] | None = None
+    random_state: Annotated[int, Field(ge=0, lt=2**31)] = 0
+
+    @abstractmethod
+    def _fit(self, data: TrainingSet) -> np.ndarray | None:
+        """Learn, and return held-out logits to calibrate on, or None to stay uncalibrated.
+
+        The logits are `(bags, outputs)`, NaN for bags that were never held out.
+        """
+
+    @abstractmethod
+    def _infer(self, bags: Bags) -> list[Inference]:
+        """Answer for each bag, whatever its companions. Threads may call this at once."""
+
+    @abstractmethod
+    def _learned(self) -> State:
+        """What `_fit` learned, for the model file."""
+
+    @abstractmethod
+    def _restore(self, learned: State) -> None: ...
+
+    def fit(self, bags: Iterable[Bag], y: Any, groups: Iterable[Any] | None = None) -> Self:
+        """Train on labelled bags.
+
+        Args:
+            y: A label a bag; or a table of 0, 1 and blanks with a column a label.
+            groups: Each bag's patient, for the splits inside `fit`. Scans bring their own.
+        """
+        checked_settings(type(self), self.get_params(deep=False))
+        vars(self).pop("decision_", None)
+        listed = list(bags)
+        scans = _scans_in(listed)
+        self.task_ = self.task_for(scans) if scans else None
+        names_finding = self.task_.names_finding if self.task_ else Task.names_finding
+        outputs, targets = encode_labels(y, self.pos_label, names_finding)
+        patients = [None] * len(listed) if groups is None else list(groups)
+        for what, count in {"labels": len(targets), "groups": len(patients)}.items():
+            if count != len(listed):
+                raise BagwiseError(f"There are {len(listed)} bags but {count} {what}.")
+        if outputs.kind != "binary" and not self.takes_several_outputs:
+            raise BagwiseError(
+                f"{self.name} tells two classes apart, and these labels are {outputs.kind}. "
+                "Choose a neural model, such as att-mil."
+            )
+        prepared, digests = self._prepare(scans) if scans else _prepare_features(listed)
+        linked = link_groups(patients, digests, [scan.patient for scan in scans])
+        return self.fit_prepared(TrainingSet(prepared, targets, linked, np.array(digests)), outputs)
+
+    def fit_prepared(self, data: TrainingSet, outputs: Outputs, *, calibrate: bool = True) -> Self:
+        """`fit` after its checks, for models that train other models on parts of their data."""
+        self.task_ = getattr(self, "task_", None)
+        self.outputs_, self.notes_ = outputs, list[str]()
+        self.instance_shape_ = tuple(data.bags[0].shape[1:])
+        self.training_digests_ = frozenset(data.digests.tolist())
+        self.versions_ = {"bagwise": __version__} | {name: version(name) for name in _LIBRARIES}
+        held_out = self._fit(data)
+        if held_out is None and calibrate and self.target_sensitivity is not None:
+            held_out = self.held_out_logits(data, outputs)
+        self.held_out_ = held_out
+        decision = Decision.uncalibrated(outputs.count)
+        if held_out is not None and calibrate:
+            decision, notes = Decision.fit(held_out, data.targets, self.target_sensitivity)
+            self.notes_ += notes
+        self.decision_ = decision
+        return self
+
+    def held_out_logits(self, data: TrainingSet, outputs: Outputs, folds: int = 5) -> np.ndarray:
+        """Each bag's logits from a copy of this model that was trained without its patient."""
+        logits = np.full(data.targets.shape, np.nan)
+        for kept, held in data.splits(folds, seed=self.random_state):
+            model = clone(self)
+            model.task_ = getattr(self, "task_", None)
+            model.fit_prepared(data.take(kept), outputs, calibrate=False)
+            logits[held] = [model._infer(Bags.join([data.bags[bag]]))[0].logits for bag in held]
+        return logits
+
+    def task_for(self, scans: Sequence[Scan]) -> Task:
+        """The preprocessing that `fit` would use for these scans."""
+        kind = task_class(self.task or "ct")
+        if kind.instance_kind != "features" and not self.takes_images:
+            raise BagwiseError(self._needs_features())
+        settings = self._task_settings(kind)
+        for name in settings.keys() - kind.model_fields.keys():
+            raise unknown_setting(name, f"The task {kind.name}", kind.model_fields)
+        try:
+            return kind(**settings).adapted_to([scan for scan in scans if not scan.refusal])
+        except ValidationError as error:
+            name = str(next(iter(error.errors()[0]["loc"]), kind.name))
+            raise invalid_setting(name, settings.get(name), error) from None
+
+    def refusals(self, scans: Sequence[Scan]) -> dict[str, str]:
+        """Read the scans into the training cache, and give the reason for each that is unusable."""
+        entries = zip(scans, cache_scans(scans, self.task_for(scans)), strict=True)
+        return {scan.id: str(entry) for scan, entry in entries if isinstance(entry, Exception)}
+
+    def _task_settings(self, kind: type[Task]) -> dict[str, Any]:
+        return dict(self.task_settings or {})
+
+    def _needs_features(self) -> str:
+        return (
+            f"{self.name} learns from feature bags, not from images. Get features with "
+            "`bagwise embed MODEL DATA -o features.csv` (MODEL may be `starter`), "
+            "or choose a neural model, such as att-gp."
+        )
+
+    def _prepare(self, scans: Sequence[Scan]) -> tuple[Bags | CachedBags, list[str]]:
+        assert self.task_ is not None
+        entries = []
+        for scan, entry in zip(scans, cache_scans(scans, self.task_), strict=True):
+            if not isinstance(entry, CachedBag):
+                raise RefusedScanError(f"Scan {scan.id} cannot be trained on: {entry}")
+            entries.append(entry)
+        cached = CachedBags(entries)
+        bags = Bags.of_features(cached) if self.task_.instance_kind == "features" else cached
+        return bags, [entry.digest for entry in entries]
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The columns of `predict_proba`: sorted classes, or the names of several labels."""
+        return np.array(self.outputs_.classes)
+
+    @property
+    def threshold_(self) -> float:
+        """The probability from which a bag is called positive."""
+        return float(self.decision_.thresholds[0])
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "decision_")
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {self.name} model is not fitted yet. Call fit first.")
+
+    def predict_proba(self, bags: Iterable[Bag]) -> np.ndarray:
+        """`(bags, classes)` probabilities, in the order of `classes_`."""
+        return np.array([answer.probabilities for answer in self.explain_all(bags)])
+
+    def predict(self, bags: Iterable[Bag]) -> np.ndarray:
+        """The labels. Warns of negatives that `explain` marks as indeterminate."""
+        answers = self.explain_all(bags)
+        if doubted := [number for number, answer in enumerate(answers) if answer.indeterminate]:
+            warnings.warn(
+                f"The negative answers for bags {doubted} are indeterminate: "
+                f"{answers[doubted[0]].doubt}",
+                stacklevel=2,
+            )
+        return np.array([answer.prediction for answer in answers])
+
+    def score(self, bags: Iterable[Bag], y: Any, sample_weight: Any = None) -> float:
+        return float(accuracy_score(y, self.predict(bags), sample_weight=sample_weight))
+
+    def instance_scores(self, bags: Iterable[Bag]) -> list[np.ndarray]:
+        """One array a bag, in [0, 1]: each instance's evidence for the positive class."""
+        return [answer.scores for answer in self.explain_all(bags)]
+
+    def explain(self, bag: Bag) -> Explanation:
+        """Everything about one bag, with its pictures and heat maps if it is a scan."""
+        if not isinstance(bag, Scan):
+            return self.explain_all([bag])[0]
+        instances = self.cut(bag)
+        (inference,) = self._infer(Bags.join([instances.data]))
+        doubt = "slices are missing" if bag.incomplete else None
+        return self._explanation(inference, instances.data, instances, doubt)
+
+    def explain_all(self, bags: Iterable[Bag]) -> list[Explanation]:
+        """`explain` for many bags, without pictures and heat maps, whose memory would add up."""
+        self._require_fitted()
+        listed = list(bags)
+        if scans := _scans_in(listed):
+            return list(spread(self._explain_briefly, scans, "Predicting"))
+        features = self._checked_features(listed)
+        return [
+            self._explanation(inference, bag, None, None)
+            for inference, bag in zip(self._infer(features), features, strict=True)
+        ]
+
+    def cut(self, scan: Scan) -> Instances:
+        """A scan's instances, preprocessed as in training. Nothing is cached."""
+        self._require_fitted()
+        if self.task_ is None:
+            raise BagwiseError(
+                "This model was trained on feature bags, so it cannot read scans. "
+                "Give it features made in the same way, for instance by `bagwise embed`."
+            )
+        if reason := scan.refusal or self.task_.objection(scan):
+            raise RefusedScanError(reason)
+        return self.task_.cut(scan)
+
+    def _explain_briefly(self, scan: Scan) -> Explanation:
+        try:
+            return dataclasses.replace(self.explain(scan), instances=None, heatmaps=None)
+        except RefusedScanError as error:
+            raise RefusedScanError(f"Scan {scan.id} is refused: {error}") from error
+
+    def _checked_features(self, bags: Sequence[Any]) -> Bags:
+        if len(self.instance_shape_) > 1:
+            raise BagwiseError("This model was trained on images. Give it scans, not feature bags.")
+        features = Bags.of_features(bags)
+        if features.instances.shape[1:] != self.instance_shape_:
+            raise BagwiseError(
+                f"These bags have {features.instances.shape[1]} features, but the model was "
+                f"trained on {self.instance_shape_[0]}."
+            )
+        return features
+
+    def _explanation(
+        self, inference: Inference, data: np.ndarray, instances: Instances | None, doubt: str | None
+    ) -> Explanation:
+        outputs = self.decision_.probabilities(inference.logits)[None]
+        probabilities = self.outputs_.class_probabilities(outputs)[0]
+        prediction = self.outputs_.decide(outputs, self.decision_.thresholds)[0]
+        probability = float(outputs[0, 0])
+        positive = probability >= self.threshold_
+        uncertainty = self.decision_.uncertainty(probability, inference.spread)
+        if self.outputs_.kind == "multiclass":
+            positive = bool(prediction != self.outputs_.negative)
+            uncertainty = float((1 - probabilities.max()) / (1 - 1 / len(probabilities)))
+            if self.outputs_.negative is None:
+                probability = float(probabilities.max())
+        doubt = doubt or inference.unfamiliar
+        return Explanation(
+            probability=probability,
+            probabilities=probabilities,
+            uncertainty=1.0 if doubt and not positive else uncertainty,
+            prediction=prediction,
+            positive=positive,
+            doubt=doubt,
+            seen_in_training=digest(data) in self.training_digests_,
+            scores=inference.scores,
+            attention=inference.attention,
+            heatmaps=inference.heatmaps,
+            embedding=inference.embedding,
+            instances=instances,
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as one file, which `bagwise.load_model` reads."""
+        write_state(path, self.state())
+
+    def state(self) -> State:
+        self._require_fitted()
+        task = self.task_
+        return {
+            "name": self.name,
+            "settings": checked_settings(type(self), self.get_params(deep=False)),
+            "preprocessing": task and {"task": task.name, "settings": task.model_dump(mode="json")},
+            "instance_shape": self.instance_shape_,
+            "outputs": vars(self.outputs_),
+            "decision": {name: values.tolist() for name, values in vars(self.decision_).items()},
+            "notes": self.notes_,
+            "versions": self.versions_,
+            "training_digests": np.array(
+                sorted(int(name, 16) for name in self.training_digests_), dtype=np.uint64
+            ),
+            "learned": self._learned(),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        model = cls(**checked_settings(cls, state["settings"]))
+        cutting, outputs = state["preprocessing"], state["outputs"]
+        model.task_ = cutting and task_class(cutting["task"])(**cutting["settings"])
+        model.instance_shape_ = tuple(state["instance_shape"])
+        model.outputs_ = Outputs(outputs["kind"], tuple(outputs["classes"]), outputs["positive"])
+        model.decision_ = Decision(**{k: np.array(v) for k, v in state["decision"].items()})
+        model.notes_, model.versions_, model.held_out_ = state["notes"], state["versions"], None
+        model.training_digests_ = frozenset(f"{n:016x}" for n in state["training_digests"].tolist())
+        model._restore(state["learned"])
+        return model
+
+
+def _scans_in(bags: Sequence[Bag]) -> list[Scan]:
+    scans = [bag for bag in bags if isinstance(bag, Scan)]
+    if 0 < len(scans) < len(bags):
+        raise BagwiseError("The bags mix scans and arrays. Pass one kind.")
+    return scans
+
+
+def _prepare_features(bags: Sequence[Any]) -> tuple[Bags, list[str]]:
+    features = Bags.of_features(bags)
+    return features, [digest(bag) for bag in features]

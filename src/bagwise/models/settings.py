@@ -1,0 +1,47 @@
+"""Settings are the annotated fields of an estimator, and pydantic checks them."""
+
+import dataclasses
+import difflib
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from bagwise.errors import BagwiseError
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+def checked_settings(model: type, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings` converted to the types of `model`'s fields, so `"0.5"` becomes 0.5."""
+    types = {field.name: field.type for field in dataclasses.fields(model)}
+    checked = {}
+    for name, value in settings.items():
+        if name not in types:
+            raise unknown_setting(name, getattr(model, "name", model.__name__), types)
+        try:
+            checked[name] = _adapter(types[name]).validate_python(value)
+        except ValidationError as error:
+            raise invalid_setting(name, value, error) from None
+    return checked
+
+
+def unknown_setting(name: str, owner: str, known: Iterable[str]) -> BagwiseError:
+    choices = sorted(known)
+    close = difflib.get_close_matches(name, choices, n=1)
+    hint = f"Did you mean {close[0]}?" if close else f"Its settings: {', '.join(choices)}."
+    return BagwiseError(f"{owner} has no setting {name!r}. {hint}")
+
+
+def invalid_setting(name: str, value: object, error: ValidationError) -> BagwiseError:
+    causes = dict.fromkeys(item["msg"].removeprefix("Value error, ") for item in error.errors())
+    return BagwiseError(f"The setting {name}={value!r} is not valid. {'. Or: '.join(causes)}.")
+
+
+@cache
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(annotation)

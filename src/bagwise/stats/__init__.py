@@ -1,0 +1,1 @@
+"""Splits, metrics, calibration and significance, on plain arrays."""
