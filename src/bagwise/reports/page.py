@@ -1,0 +1,55 @@
+"""Writing a report as one HTML page that asks nothing of the network."""
+
+import base64
+import hashlib
+import math
+from functools import cache
+from importlib.resources import files
+
+import jinja2
+from markupsafe import Markup
+
+from bagwise.files import PathLike, atomic_path
+from bagwise.version import __version__
+
+
+def write_page(path: PathLike, template: str, **context: object) -> None:
+    """Render `templates/<template>`. Text is escaped, and iterators are streamed to the file."""
+    page = _environment().get_template(template).generate(context)
+    with (
+        atomic_path(path) as partial,
+        partial.open("w", encoding="utf-8", errors="replace", newline="\n") as file,
+    ):
+        file.writelines(page)
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """A figure to so many decimals, or a dash where there is none."""
+    return "–" if value is None or math.isnan(value) else f"{value:.{digits}f}"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """`1 scan`, `1,200 scans`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bagwise.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(number=number, counted=counted)
+    environment.globals.update(version=__version__, asset=_asset, asset_hash=_asset_hash)
+    return environment
+
+
+def _asset(name: str) -> Markup:
+    return Markup((files("bagwise.reports") / "templates" / name).read_text(encoding="utf-8"))
+
+
+def _asset_hash(name: str) -> str:
+    return base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode()
