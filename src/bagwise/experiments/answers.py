@@ -1,0 +1,85 @@
+"""A model's answers for bags that it was not trained on."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bagwise.io.scan import Scan
+from bagwise.models.base import Bag, BagClassifier
+from bagwise.models.results import Explanation
+from bagwise.parallel import spread
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Answers:
+    """One entry a bag in each attribute, most of them as in `Explanation`.
+
+    Attributes:
+        called: `(bags, classes)`: whether each column of `probabilities` was predicted.
+        slice_scores: For each slice, the highest score of the instances that cover it, or NaN.
+            The slices of a feature bag are its instances.
+    """
+
+    probability: np.ndarray
+    probabilities: np.ndarray
+    uncertainty: np.ndarray
+    positive: np.ndarray
+    called: np.ndarray
+    doubts: list[str | None]
+    scores: list[np.ndarray]
+    slice_scores: list[np.ndarray]
+
+    @classmethod
+    def of(cls, model: BagClassifier, bags: Sequence[Bag]) -> "Answers":
+        if scans := [bag for bag in bags if isinstance(bag, Scan)]:
+            pairs = list(spread(partial(_explain_scan, model), scans, "Predicting"))
+        else:
+            pairs = [(answer, answer.scores) for answer in model.explain_all(bags)]
+        answers = [answer for answer, _ in pairs]
+        predictions = np.array([answer.prediction for answer in answers])
+        if predictions.ndim == 1:
+            predictions = predictions[:, None] == model.classes_
+        return cls(
+            probability=np.array([answer.probability for answer in answers]),
+            probabilities=np.array([answer.probabilities for answer in answers]),
+            uncertainty=np.array([answer.uncertainty for answer in answers]),
+            positive=np.array([answer.positive for answer in answers]),
+            called=predictions.astype(bool),
+            doubts=[answer.doubt for answer in answers],
+            scores=[answer.scores for answer in answers],
+            slice_scores=[scores for _, scores in pairs],
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["Answers"]) -> "Answers":
+        joined: dict[str, Any] = {}
+        for name, first in vars(parts[0]).items():
+            values = [getattr(part, name) for part in parts]
+            is_list = isinstance(first, list)
+            joined[name] = [x for v in values for x in v] if is_list else np.concatenate(values)
+        return cls(**joined)
+
+    def take(self, bags: np.ndarray) -> "Answers":
+        taken: dict[str, Any] = {
+            name: [values[bag] for bag in bags] if isinstance(values, list) else values[bags]
+            for name, values in vars(self).items()
+        }
+        return Answers(**taken)
+
+    @property
+    def indeterminate(self) -> np.ndarray:
+        return np.array([doubt is not None for doubt in self.doubts]) & ~self.positive
+
+
+def _explain_scan(model: BagClassifier, scan: Scan) -> tuple[Explanation, np.ndarray]:
+    answer = model.explain(scan)
+    assert answer.instances is not None
+    spans = answer.instances.spans
+    by_slice = np.full(max(len(scan.sources), spans.max()), np.nan)
+    for (first, end), score in zip(spans, answer.scores, strict=True):
+        by_slice[first:end] = np.fmax(by_slice[first:end], score)
+    return dataclasses.replace(answer, instances=None, heatmaps=None), by_slice

@@ -1,0 +1,125 @@
+"""Out-of-fold answers of one model."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bagwise.experiments.answers import Answers
+from bagwise.experiments.dataset import Dataset
+from bagwise.experiments.folds import Split, given_splits, random_splits
+from bagwise.experiments.runs import Run, run_all
+from bagwise.files import PathLike
+from bagwise.models.base import Bag, BagClassifier
+from bagwise.models.targets import Outputs
+from bagwise.stats import metrics
+from bagwise.stats.bootstrap import RESAMPLES
+from bagwise.stats.estimate import Estimate
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OutOfFold:
+    """Each bag's answer from a model that never saw its patient, beside the truth.
+
+    Attributes:
+        bags: Each bag's place in the data.
+        targets: `(bags, outputs)` of 0, 1 and NaN. Column 0 says whether the bag is positive.
+        groups: Equal numbers mark the bags of one patient.
+    """
+
+    answers: Answers
+    bags: np.ndarray
+    folds: np.ndarray
+    groups: np.ndarray
+    targets: np.ndarray
+    outputs: Outputs
+
+    @classmethod
+    def pool(cls, data: Dataset, splits: Sequence[Split], parts: Sequence[Answers]) -> "OutOfFold":
+        """The answers for the folds of one repeat, in the data's order."""
+        bags = np.concatenate([split.test for split in splits])
+        pooled = cls(
+            answers=Answers.join(parts),
+            bags=bags,
+            folds=np.array([split.fold for split in splits for _ in split.test]),
+            groups=data.groups[bags],
+            targets=data.targets[bags],
+            outputs=data.outputs,
+        )
+        return pooled.take(np.argsort(bags))
+
+    def take(self, chosen: ArrayLike) -> "OutOfFold":
+        """A subset, by indices or by a mask."""
+        rows = np.arange(len(self.bags))[np.asarray(chosen)]
+        return OutOfFold(
+            answers=self.answers.take(rows),
+            bags=self.bags[rows],
+            folds=self.folds[rows],
+            groups=self.groups[rows],
+            targets=self.targets[rows],
+            outputs=self.outputs,
+        )
+
+    def metrics(
+        self, slice_labels: Sequence[ArrayLike] | None = None, *, resamples: int = RESAMPLES
+    ) -> dict[str, Estimate]:
+        """All metrics of the pooled answers. With several labels, they are about having any.
+
+        Args:
+            slice_labels: For each bag, 0, 1 or NaN for each slice.
+            resamples: 0 skips the bootstrap.
+        """
+        known = ~np.isnan(self.targets[:, 0]) | (self.outputs.kind == "multiclass")
+        answers = self.answers
+        if self.outputs.kind == "multiclass":
+            measure, scores = metrics.class_metrics, answers.probabilities
+            truth, called = self.targets[:, 1:].argmax(axis=1), answers.called.argmax(axis=1)
+        else:
+            measure, scores = metrics.scan_metrics, answers.probability
+            truth, called = self.targets[:, 0], answers.positive
+        truth, called, groups = truth[known], called[known], self.groups[known]
+        found = measure(truth, scores[known], called, groups=groups, resamples=resamples)
+        found |= metrics.certainty_metrics(
+            truth != called, answers.uncertainty[known], groups=groups, resamples=resamples
+        )
+        if slice_labels is not None:
+            found |= metrics.slice_metrics(
+                slice_labels, answers.slice_scores, groups=self.groups, resamples=resamples
+            )
+        return found
+
+
+def cross_validate(
+    model: BagClassifier,
+    bags: Iterable[Bag],
+    y: Any,
+    *,
+    folds: int | Iterable[Any] = 5,
+    groups: Iterable[Any] | None = None,
+    seed: int = 0,
+    keep: PathLike | None = None,
+) -> OutOfFold:
+    """Train a copy of `model` without each fold, and answer for that fold.
+
+    One patient's bags, and identical bags, always share a fold.
+
+    Args:
+        folds: How many stratified folds to draw, or each bag's fold.
+        groups: Each bag's patient. Scans bring their own.
+        seed: Of the drawn folds. The model's own seed is its `random_state`.
+        keep: A folder for finished folds, which a later call with the same inputs reuses.
+    """
+    data = Dataset.of(bags, y, groups, model)
+    if isinstance(folds, Iterable):
+        splits, moved = given_splits(data, folds)
+        if len(moved):
+            warnings.warn(f"Bags {moved.tolist()} moved to their patient's fold.", stacklevel=2)
+    else:
+        splits = random_splits(data, folds, seed=seed)
+    runs = [Run(model, split) for split in splits]
+    outcomes = run_all(runs, data, keep=Path(keep) if keep else None)
+    return OutOfFold.pool(data, splits, [outcome.answers[0] for outcome in outcomes])

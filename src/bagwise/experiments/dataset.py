@@ -1,0 +1,90 @@
+"""Labelled bags, with what must be known to split them without a leak."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bagwise.bags import Bags
+from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.imaging.cache import CachedBag, cache_scans, digest
+from bagwise.imaging.task import Task
+from bagwise.io.scan import Scan
+from bagwise.models.base import Bag, BagClassifier
+from bagwise.models.targets import Outputs, encode_labels
+from bagwise.stats.splits import link_groups
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Training and test bags together; a split picks from them by index.
+
+    Attributes:
+        y: The labels as `fit` takes them: an array, or a table for several labels.
+        targets: `(bags, outputs)` of 0, 1 and NaN, as `outputs` describes.
+        groups: Equal numbers mark bags that share a patient or their content.
+        contents: A name for each bag that changes when the bag does.
+    """
+
+    bags: Bags | Sequence[Scan]
+    y: Any
+    outputs: Outputs
+    targets: np.ndarray
+    groups: np.ndarray
+    contents: Sequence[str]
+
+    @classmethod
+    def of(
+        cls, bags: Iterable[Bag], y: Any, groups: Iterable[Any] | None, model: BagClassifier
+    ) -> "Dataset":
+        """`model` says which label is positive, and how to cut scans to find identical ones."""
+        listed = list(bags)
+        patients = [None] * len(listed) if groups is None else list(groups)
+        for what, count in {"labels": len(y), "groups": len(patients)}.items():
+            if count != len(listed):
+                raise BagwiseError(f"There are {len(listed)} bags but {count} {what}.")
+        held: Bags | list[Scan]
+        if scans := [bag for bag in listed if isinstance(bag, Scan)]:
+            task = model.task_for(scans)
+            held, names_finding = scans, task.names_finding
+            digests = _digests(scans, task)
+            contents = [scan.fingerprint for scan in scans]
+        else:
+            held, names_finding = Bags.of_features(listed), Task.names_finding
+            contents = digests = [digest(bag) for bag in held]
+        outputs, targets = encode_labels(y, model.pos_label, names_finding)
+        linked = link_groups(patients, digests, [scan.patient for scan in scans])
+        labels = y if hasattr(y, "columns") else np.asarray(y)
+        return cls(held, labels, outputs, targets, linked, contents)
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def take(self, bags: np.ndarray) -> list[Bag]:
+        return [self.bags[bag] for bag in bags]
+
+    @property
+    def strata(self) -> np.ndarray:
+        """The class of each bag; with several labels, whether it has any, or -1 if unknown."""
+        if self.outputs.kind == "multiclass":
+            return self.targets[:, 1:].argmax(axis=1)
+        return np.nan_to_num(self.targets[:, 0], nan=-1).astype(int)
+
+    @cached_property
+    def key(self) -> str:
+        """Changes with any bag, label or patient."""
+        parts = [self.contents, repr(self.outputs), self.targets.tolist(), self.groups.tolist()]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _digests(scans: Sequence[Scan], task: Task) -> list[str]:
+    digests = []
+    for scan, entry in zip(scans, cache_scans(scans, task), strict=True):
+        if not isinstance(entry, CachedBag):
+            raise RefusedScanError(f"Scan {scan.id} cannot be used: {entry}")
+        digests.append(entry.digest)
+    return digests

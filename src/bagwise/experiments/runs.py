@@ -1,0 +1,141 @@
+"""Training and scoring one model on one split, many times over, keeping what has finished."""
+
+import hashlib
+import json
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import joblib
+from sklearn.base import clone
+
+from bagwise.bags import Bags
+from bagwise.errors import BagwiseError
+from bagwise.experiments.answers import Answers
+from bagwise.experiments.dataset import Dataset
+from bagwise.experiments.folds import Split
+from bagwise.models.base import BagClassifier
+from bagwise.models.storage import read_state, write_state
+from bagwise.parallel import spread
+from bagwise.progress import track
+from bagwise.version import __version__
+
+# Workers take seconds to start and import PyTorch, so they must have more than this to share.
+_SECONDS_WORTH_WORKERS = 10.0
+_SCANS_WORTH_WORKERS = 40
+_VALUES_WORTH_WORKERS = 5_000_000
+_RAGGED = ("scores", "slice_scores")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """With `max_pooling`, the trained model is also scored with max pooling swapped in."""
+
+    model: BagClassifier
+    split: Split
+    max_pooling: bool = False
+
+    def key(self, data: Dataset) -> str:
+        split = self.split
+        parts = [__version__, data.key, self.model.name, self.model.get_params(deep=False)]
+        parts += [split.train.tolist(), split.test.tolist(), split.repeat, self.max_pooling]
+        text = json.dumps(parts, sort_keys=True, default=str)
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """A finished run.
+
+    Attributes:
+        answers: The model's for `split.test`, then those with max pooling if it was asked for.
+        seconds: The time to train and to score.
+        kept: Whether an earlier comparison left it.
+    """
+
+    answers: list[Answers]
+    seconds: float
+    notes: list[str]
+    versions: dict[str, str]
+    kept: bool = False
+
+
+def run_all(
+    runs: Sequence[Run], data: Dataset, *, keep: Path | None = None, on_cluster: bool = False
+) -> list[Outcome]:
+    """Each run's outcome. Those that the folder `keep` holds are read, and others are put there."""
+    paths = [keep / f"{run.key(data)}.safetensors" if keep else None for run in runs]
+    outcomes = {}
+    for number, path in enumerate(paths):
+        with suppress(BagwiseError):
+            if path:
+                outcomes[number] = _read(path)
+    waiting = [number for number in range(len(runs)) if number not in outcomes]
+    finished = _perform_all([runs[number] for number in waiting], data, on_cluster)
+    for number, outcome in zip(waiting, finished, strict=True):
+        outcomes[number] = outcome
+        if path := paths[number]:
+            _write(path, outcome)
+    return [outcomes[number] for number in range(len(runs))]
+
+
+def _perform_all(runs: list[Run], data: Dataset, on_cluster: bool) -> Iterator[Outcome]:
+    """Run here until workers would pay for themselves, then hand them the rest.
+
+    Workers are processes, because neural models seed PyTorch's one global generator.
+    """
+    if isinstance(data.bags, Bags):
+        heavy = data.bags.instances.size >= _VALUES_WORTH_WORKERS
+    else:
+        heavy = len(data) >= _SCANS_WORTH_WORKERS
+    has_workers = joblib.cpu_count() > 1 and not _has_gpu()
+    done = 0
+    for run in track(runs, "Runs"):
+        if on_cluster or (heavy and has_workers and len(runs) - done > 1):
+            break
+        outcome = _perform(data, run)
+        yield outcome
+        done += 1
+        heavy = outcome.seconds * (len(runs) - done) > _SECONDS_WORTH_WORKERS
+    if runs[done:]:
+        yield from spread(partial(_perform_alone, data), runs[done:], "Runs", prefer="processes")
+
+
+def _has_gpu() -> bool:
+    """Runs take turns on a GPU: a process a core would exhaust its memory."""
+    return "torch" in sys.modules and sys.modules["torch"].cuda.is_available()
+
+
+def _perform_alone(data: Dataset, run: Run) -> Outcome:
+    """Every core has a worker, so a worker starts no threads of its own."""
+    with joblib.parallel_config(backend="sequential"):
+        return _perform(data, run)
+
+
+def _perform(data: Dataset, run: Run) -> Outcome:
+    start, train = time.perf_counter(), run.split.train
+    model = clone(run.model).set_params(random_state=run.model.random_state + run.split.repeat)
+    model.fit(data.take(train), data.y.take(train, axis=0), groups=data.groups[train])
+    fitted = [model, model.with_max_pooling()] if run.max_pooling else [model]
+    answers = [Answers.of(variant, data.take(run.split.test)) for variant in fitted]
+    return Outcome(answers, time.perf_counter() - start, model.notes_, model.versions_)
+
+
+def _write(path: Path, outcome: Outcome) -> None:
+    def packed(answers: Answers) -> dict[str, Any]:
+        return vars(answers) | {name: vars(Bags.join(getattr(answers, name))) for name in _RAGGED}
+
+    write_state(path, vars(outcome) | {"answers": [packed(part) for part in outcome.answers]})
+
+
+def _read(path: Path) -> Outcome:
+    def unpacked(state: dict[str, Any]) -> Answers:
+        return Answers(**state | {name: list(Bags(**state[name])) for name in _RAGGED})
+
+    state = read_state(path)
+    return Outcome(**state | {"answers": list(map(unpacked, state["answers"])), "kept": True})
