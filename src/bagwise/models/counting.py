@@ -1,0 +1,84 @@
+"""Generalised MIL's count rule: a bag is positive when at least ζ of its instances are."""
+
+from typing import Literal
+
+import numpy as np
+
+from bagwise.bags import Bags
+from bagwise.models.settings import Count
+
+Zeta = Count | Literal["estimate", "optimize"]
+_CUTS = 64
+
+
+def ranks_in_bags(scores: np.ndarray, bags: Bags) -> np.ndarray:
+    """0 for the best instance of each bag, 1 for the next; ties go to the earlier instance."""
+    order = np.concatenate([np.argsort(-own, kind="stable") for own in bags.split(scores)])
+    starts = bags.offsets[bags.owners]
+    ranks = np.empty(len(scores), dtype=int)
+    ranks[order + starts] = np.arange(len(scores)) - starts
+    return ranks
+
+
+def top_instances(scores: np.ndarray, bags: Bags, count: int) -> np.ndarray:
+    """A mask of each bag's `count` best instances, or of all in a smaller bag."""
+    return ranks_in_bags(scores, bags) < count
+
+
+def kth_largest(scores: np.ndarray, bags: Bags, k: int) -> np.ndarray:
+    """Each bag's k-th largest score. A smaller bag gives its lowest: all of it must be positive."""
+    top = np.where(top_instances(scores, bags, k), scores, np.inf)
+    return np.minimum.reduceat(top, bags.offsets[:-1])
+
+
+def mean_of_top(scores: np.ndarray, bags: Bags, k: int) -> np.ndarray:
+    top = np.where(top_instances(scores, bags, k), scores, 0)
+    return np.bincount(bags.owners, top) / np.minimum(bags.sizes, k)
+
+
+def counts_above(cut: float, scores: np.ndarray, bags: Bags) -> np.ndarray:
+    return np.bincount(bags.owners[scores > cut], minlength=len(bags))
+
+
+def best_cut(scores: np.ndarray, bags: Bags, positive: np.ndarray) -> float:
+    """The score above which the bags' counts of instances correlate best with their labels.
+
+    The sign of a score is no guide while the instances' labels are still mostly wrong.
+    """
+    shares = np.geomspace(min(positive.sum() / 2 / len(scores), 0.25), 0.9, _CUTS)
+    by_value = np.linspace(scores.min(), scores.max(), _CUTS, endpoint=False)
+    cuts = np.union1d(np.quantile(scores, 1 - shares), by_value)
+    counts = np.array([counts_above(cut, scores, bags) for cut in cuts])
+    correlations = counts @ (positive - positive.mean()) / (counts.std(axis=1) + 1e-9)
+    return float(cuts[_middle_of_best(correlations)])
+
+
+def count_threshold(zeta: Zeta, counts: np.ndarray, positive: np.ndarray) -> int:
+    """ζ as given, or learned from each bag's number of predicted positives."""
+    if zeta == "estimate":
+        midway = (counts[positive].mean() + counts[~positive].mean()) / 2
+        return max(1, int(midway + 0.5))
+    if zeta == "optimize":
+        size = counts.max() + 2
+        missed = np.bincount(counts[positive], minlength=size).cumsum()
+        cleared = np.bincount(counts[~positive], minlength=size).cumsum()
+        return 1 + _middle_of_best((cleared - missed)[:-1])
+    return zeta
+
+
+def constrained(
+    margins: np.ndarray, bags: Bags, positive: np.ndarray, zeta: int, *, tolerant: bool
+) -> np.ndarray:
+    """Margins under the bags' labels: +∞ where an instance must be positive, −∞ where it cannot.
+
+    A positive bag's best ζ must be. A negative bag has none, or if `tolerant` up to ζ − 1.
+    """
+    ranks, in_positive = ranks_in_bags(margins, bags), positive[bags.owners]
+    allowed = np.minimum(zeta, bags.sizes[bags.owners]) - 1 if tolerant else 0
+    forced, barred = in_positive & (ranks < zeta), ~in_positive & (ranks >= allowed)
+    return np.select([forced, barred], [np.inf, -np.inf], margins)
+
+
+def _middle_of_best(merits: np.ndarray) -> int:
+    best = np.flatnonzero(merits == merits.max())
+    return int(best[(len(best) - 1) // 2])
