@@ -1,0 +1,144 @@
+"""Charts of how well scans were classified, as SVG. Each takes one line or several, by name."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from bagwise.reports.figures import MUTED, NEGATIVE, PALETTE, POSITIVE, as_svg, new_axes, styled
+from bagwise.stats.assessment import Assessment
+from bagwise.stats.curves import Curve
+
+_UNIT = (-0.015, 1.015)
+_LONGEST_NAME = 44
+
+
+@styled
+def roc_chart(assessments: Mapping[str, Assessment]) -> Markup:
+    """A dot on each curve marks the decision that was used."""
+    axes = _unit_axes("1 − specificity", "Sensitivity")
+    _guide(axes, [0, 1], [0, 1])
+    lines = {}
+    for name, found in assessments.items():
+        if found.roc is not None:
+            (lines[name],) = axes.plot(*found.roc)
+            point = 1 - found.metrics["specificity"].value, found.metrics["recall"].value
+            axes.plot(*point, "o", color=lines[name].get_color(), mec="white", ms=7, clip_on=False)
+    return _finished(axes, lines)
+
+
+@styled
+def precision_recall_chart(assessments: Mapping[str, Assessment]) -> Markup:
+    axes = _unit_axes("Recall", "Precision")
+    shares = {found.positives / found.count for found in assessments.values()}
+    if len(shares) == 1:
+        _guide(axes, [0, 1], [*shares, *shares])
+    lines = {
+        name: axes.step(*found.precision_recall, where="pre")[0]
+        for name, found in assessments.items()
+        if found.precision_recall is not None
+    }
+    return _finished(axes, lines)
+
+
+@styled
+def calibration_chart(assessments: Mapping[str, Assessment]) -> Markup:
+    """A single line has its bins' intervals too."""
+    axes = _unit_axes("Predicted probability", "Share that is positive")
+    _guide(axes, [0, 1], [0, 1])
+    lines = {}
+    for name, found in assessments.items():
+        bins = found.reliability
+        (lines[name],) = axes.plot(bins.predicted, bins.observed, "o-", ms=4, clip_on=False)
+        if len(assessments) == 1:
+            axes.vlines(bins.predicted, bins.low, bins.high, color=NEGATIVE, alpha=0.35)
+    return _finished(axes, lines)
+
+
+@styled
+def error_chart(curves: Mapping[str, Curve]) -> Markup:
+    axes = new_axes("Scans kept, the most certain first", "Errors among them")
+    lines = {name: axes.plot(*curve, clip_on=False)[0] for name, curve in curves.items()}
+    overall = next(iter(curves.values())).y[-1]
+    _guide(axes, [0, 1], [overall, overall])
+    highest = max(curve.y.max() for curve in curves.values())
+    axes.set(xlim=_UNIT, ylim=(0, min(1, max(0.05, 1.15 * highest))))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.locator_params("y", steps=[1, 2, 5, 10], nbins=6)
+    return _finished(axes, lines)
+
+
+@styled
+def slice_histogram(values: np.ndarray, positive: np.ndarray, label: str) -> Markup:
+    """The values of negative and of positive slices, each as shares of its own kind."""
+    axes = new_axes(label, "Share of slices")
+    highest = np.quantile(values, 0.995) or 1.0
+    edges = np.linspace(min(0, values.min()), highest, 26)
+    shapes = {}
+    kinds = [("Negative slices", ~positive, NEGATIVE), ("Positive slices", positive, POSITIVE)]
+    for name, chosen, colour in kinds:
+        shares = np.histogram(np.minimum(values[chosen], highest), edges)[0] / max(1, chosen.sum())
+        axes.stairs(shares, edges, fill=True, color=colour, alpha=0.18)
+        shapes[name] = axes.stairs(shares, edges, color=colour, linewidth=1.5)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.locator_params(steps=[1, 2, 5, 10], nbins=6)
+    return _finished(axes, shapes)
+
+
+@styled
+def embedding_chart(places: Mapping[str, np.ndarray]) -> Markup:
+    """Each class's `(scans, 2)` places on a map whose axes mean nothing."""
+    axes = new_axes("", "")
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set_visible(True)
+    dots = {
+        name: axes.plot(*points.T, "o", ms=5, alpha=0.75, mec="white", mew=0.4)[0]
+        for name, points in places.items()
+    }
+    return _finished(axes, dots)
+
+
+@styled
+def runs_chart(runs: Mapping[str, np.ndarray], means: Mapping[str, float], label: str) -> Markup:
+    """A row a model, with a dot for each run and a bar at their mean."""
+    axes = new_axes(label, "", size=(9, 0.75 + 0.3 * len(runs)))
+    for row, (name, values) in enumerate(runs.items()):
+        offsets = np.linspace(-0.16, 0.16, len(values))
+        axes.plot(values, row + offsets, "o", color=PALETTE[0], alpha=0.45, ms=5, mew=0)
+        axes.vlines(means[name], row - 0.34, row + 0.34, color=POSITIVE, linewidth=2)
+    axes.set_yticks(range(len(runs)), [_short(name, 2 * _LONGEST_NAME) for name in runs])
+    axes.set_ylim(len(runs) - 0.5, -0.5)
+    return as_svg(axes.figure)
+
+
+def _unit_axes(x_label: str, y_label: str) -> Axes:
+    axes = new_axes(x_label, y_label)
+    axes.set(xlim=_UNIT, ylim=_UNIT)
+    return axes
+
+
+def _guide(axes: Axes, x: list[float], y: list[float]) -> None:
+    axes.plot(x, y, color=MUTED, linestyle=(0, (3, 3)), linewidth=0.9)
+
+
+def _finished(axes: Axes, named: Mapping[str, Artist]) -> Markup:
+    """With a legend below the axes, where it hides nothing, and the figure taller to hold it."""
+    figure = axes.get_figure()
+    assert figure is not None and figure.figure is not None
+    if len(named) > 1:
+        names = [_short(name, _LONGEST_NAME) for name in named]
+        columns = 2 if max(map(len, names)) <= _LONGEST_NAME // 2 else 1
+        figure.legend(list(named.values()), names, loc="outside lower center", ncols=columns)
+        rows = -(-len(names) // columns)
+        figure.figure.set_figheight(figure.figure.get_figheight() + 0.18 * (rows - 1))
+    return as_svg(figure)
+
+
+def _short(name: str, longest: int) -> str:
+    """Cut in the middle: the names in a grid differ at their ends."""
+    half = (longest - 1) // 2
+    return name if len(name) <= longest else f"{name[:half]}…{name[-half:]}"

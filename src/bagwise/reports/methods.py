@@ -1,0 +1,55 @@
+"""Sentences for a manuscript's methods, stating only what was done."""
+
+from collections.abc import Iterable, Mapping
+
+from bagwise.reports.page import counted
+from bagwise.stats.bootstrap import RESAMPLES
+
+_LIBRARY_NAMES = {"numpy": "NumPy", "torch": "PyTorch", "gpytorch": "GPyTorch"}
+
+
+def listed(parts: Iterable[str]) -> str:
+    """`a`, `a and b`, `a, b and c`."""
+    *first, last = parts
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def cohort_phrase(classes: Mapping[str, int], patients: int | None) -> str:
+    """`82 scans (36 positive, 46 negative) of 80 patients`."""
+    counts = ", ".join(f"{count:,} {name}" for name, count in classes.items())
+    of_patients = f" of {counted(patients, 'patient')}" if patients else ""
+    return f"{counted(sum(classes.values()), 'scan')} ({counts}){of_patients}"
+
+
+def exclusions_sentence(excluded: Mapping[str, int]) -> str:
+    """`excluded` counts scans by a reason that can follow "3 scans", such as "without a label"."""
+    reasons = [f"{counted(count, 'scan')} {reason}" for reason, count in excluded.items() if count]
+    return f"We excluded {listed(reasons)}." if reasons else "No scan was excluded."
+
+
+def settings_phrase(settings: Mapping[str, object]) -> str:
+    """`epochs = 30, alpha = 0.5`. Nested settings are flattened, and unset ones left out."""
+    parts = (
+        settings_phrase(value) if isinstance(value, Mapping) else f"{name} = {value}"
+        for name, value in settings.items()
+        if value is not None
+    )
+    return ", ".join(filter(None, parts))
+
+
+def intervals_sentence(*, by_patient: bool, delong: bool = True) -> str:
+    unit = "patients" if by_patient else "scans"
+    bootstrap = f"a percentile bootstrap of {unit} ({RESAMPLES:,} resamples)"
+    clustered = ", clustered by patient," if by_patient else ""
+    if not delong:
+        return f"The 95% confidence intervals come from {bootstrap}."
+    return (
+        f"The 95% confidence intervals come from DeLong's method{clustered} for the area under "
+        f"the ROC curve (AUC) and from {bootstrap} for other metrics; rates of exactly 0 or 1 "
+        "have exact binomial bounds."
+    )
+
+
+def software_sentence(versions: Mapping[str, str]) -> str:
+    names = (f"{_LIBRARY_NAMES.get(name, name)} {version}" for name, version in versions.items())
+    return f"We used {listed(names)}."
