@@ -1,0 +1,86 @@
+"""What `predict` says about one scan, and about the model that said it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from bagwise.io.scan import Status
+
+if TYPE_CHECKING:
+    from bagwise.models.base import BagClassifier
+
+Verdict = Literal["positive", "negative", "indeterminate", "refused", "class"]
+"""`class` is the verdict among several classes of which none means "nothing found"."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """A row of `predictions.csv`, and what `evaluate` needs beside it.
+
+    Attributes:
+        key: Names this scan's content under this model. Its files are named after it.
+        probabilities: One for each class or label, where the model has several outputs.
+        aliases, patient: As in `Scan`.
+        slices: The scan's rows in `slices.csv`.
+        overlapping: Whether the scan has more instances than those rows show.
+        exported: Whether DICOM objects were asked for.
+        files: What was written for this scan alone, relative to the output folder.
+    """
+
+    id: str
+    key: str
+    status: Status
+    verdict: Verdict
+    note: str = ""
+    probability: float | None = None
+    uncertainty: float | None = None
+    prediction: str = ""
+    top_slices: Sequence[int] = ()
+    probabilities: Sequence[float] = ()
+    seen_in_training: bool = False
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    patient: str | None = None
+    slices: int = 0
+    overlapping: bool = False
+    exported: bool = False
+    files: Sequence[str] = ()
+
+    @property
+    def view(self) -> str | None:
+        """The file with the scan's pictures, if there is one."""
+        return next((name for name in self.files if name.endswith(".js")), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFacts:
+    """A fitted model as plain values. `Outputs` and `Decision` explain the fields."""
+
+    name: str
+    task: str | None
+    settings: Mapping[str, Any]
+    versions: Mapping[str, str]
+    kind: Literal["binary", "multiclass", "multilabel"]
+    classes: Sequence[Any]
+    positive: Any
+    negative: Any
+    thresholds: Sequence[float]
+    notes: Sequence[str]
+
+    @classmethod
+    def of(cls, model: "BagClassifier") -> Self:
+        task, outputs = model.task_, model.outputs_
+        settings = model.get_params(deep=False)
+        for implied in ("task", "task_settings", "pos_label"):
+            del settings[implied]
+        return cls(
+            name=model.name,
+            task=task.name if task else None,
+            settings=settings | (task.model_dump(mode="json") if task else {}),
+            versions=model.versions_,
+            kind=outputs.kind,
+            classes=outputs.classes,
+            positive=outputs.positive,
+            negative=outputs.negative,
+            thresholds=model.decision_.thresholds.tolist(),
+            notes=model.notes_,
+        )

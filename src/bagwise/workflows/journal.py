@@ -1,0 +1,114 @@
+"""Each scan's result, saved the moment it is known, so that a killed run can go on."""
+
+import base64
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bagwise.errors import BagwiseError
+from bagwise.workflows.answers import Answer
+from bagwise.workflows.scores import Scores
+
+JOURNAL = "journal.sqlite"
+
+# The exclusive lock keeps a second run out, and lets the log work on network drives.
+_SET_UP = """
+PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+PRAGMA secure_delete = ON;
+BEGIN EXCLUSIVE;
+CREATE TABLE IF NOT EXISTS scans (key TEXT PRIMARY KEY, answer TEXT, scores TEXT, embedding BLOB);
+COMMIT;
+"""
+
+
+class Entry(NamedTuple):
+    """A refused scan has neither scores nor an embedding."""
+
+    answer: Answer
+    scores: Scores | None = None
+    embedding: np.ndarray | None = None
+
+
+class Journal:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        rows = [
+            (
+                answer.key,
+                json.dumps(vars(answer)),
+                scores and json.dumps(vars(scores), default=_pack),
+                None if embedding is None else embedding.astype("<f4").tobytes(),
+            )
+            for answer, scores, embedding in entries
+        ]
+        with self._database:
+            self._database.executemany("INSERT OR REPLACE INTO scans VALUES (?, ?, ?, ?)", rows)
+
+    def answer(self, key: str) -> Answer | None:
+        text = self._cell("answer", key)
+        return Answer(**json.loads(text)) if text else None
+
+    def scores(self, key: str) -> Scores:
+        return Scores(**json.loads(self._cell("scores", key), object_hook=_unpack))
+
+    def embedding(self, key: str) -> np.ndarray | None:
+        content = self._cell("embedding", key)
+        return np.frombuffer(content, "<f4") if content else None
+
+    def keep_only(self, keys: set[str]) -> None:
+        stale = [
+            row for row in self._database.execute("SELECT key FROM scans") if row[0] not in keys
+        ]
+        with self._database:
+            self._database.executemany("DELETE FROM scans WHERE key = ?", stale)
+
+    def _cell(self, column: str, key: str) -> Any:
+        row = self._database.execute(f"SELECT {column} FROM scans WHERE key = ?", [key]).fetchone()
+        return row[0] if row else None
+
+
+@contextmanager
+def open_journal(folder: Path) -> Iterator[Journal]:
+    path = folder / JOURNAL
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BagwiseError(
+            f"Cannot make the folder {folder}: {error.strerror}. Choose another with -o."
+        ) from error
+    try:
+        with closing(sqlite3.connect(path, timeout=1)) as database:
+            database.executescript(_SET_UP)
+            yield Journal(database)
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            raise BagwiseError(
+                f"Another run is writing to {folder}. Wait for it, or choose another folder."
+            ) from error
+        raise BagwiseError(
+            f"Cannot write {path}: {error}. Check the free space and your right to write there, "
+            "and run the command again. Finished scans are kept."
+        ) from error
+    except sqlite3.DatabaseError as error:
+        raise BagwiseError(f"{path} is damaged. Delete it to predict all scans again.") from error
+
+
+def _pack(array: np.ndarray) -> dict[str, object]:
+    plain = np.array(array.tolist()) if array.dtype == object else array
+    return {"$array": [plain.dtype.str, plain.shape, base64.b64encode(plain.tobytes()).decode()]}
+
+
+def _unpack(node: dict[str, Any]) -> Any:
+    if "$array" not in node:
+        return node
+    dtype, shape, content = node["$array"]
+    return np.frombuffer(base64.b64decode(content), dtype).reshape(shape)

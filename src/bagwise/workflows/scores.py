@@ -1,0 +1,90 @@
+"""One bag's instance scores, as the rows of `slices.csv` and `instances.csv`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+TOP_SLICES = 3
+
+Columns = dict[str, Sequence[object]]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Scores:
+    """A score an instance, and where each instance lies.
+
+    Attributes:
+        sources: The scan's source slices; none for a feature bag.
+        spans: As in `Instances`; None for a feature bag.
+    """
+
+    values: np.ndarray
+    attention: np.ndarray | None = None
+    sources: Sequence[str] = ()
+    spans: np.ndarray | None = None
+    coordinates: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def _stacked_spans(self) -> np.ndarray | None:
+        """The spans, unless there is no stack of slices and so a row is an instance."""
+        return self.spans if len(self.sources) > 1 else None
+
+    @property
+    def overlapping(self) -> bool:
+        """Whether several instances share a slice, so that `by_slice` leaves some out."""
+        if (spans := self._stacked_spans) is None:
+            return False
+        in_order = spans[spans[:, 0].argsort()]
+        return bool((in_order[1:, 0] < in_order[:-1, 1]).any())
+
+    def top_slices(self) -> list[int]:
+        """The rows to look at first: the middle slices of the best instances."""
+        best = np.argsort(-self.values, kind="stable")
+        if (spans := self._stacked_spans) is None:
+            return best[:TOP_SLICES].tolist()
+        middles = (spans[best].sum(axis=1) - 1) // 2
+        return list(dict.fromkeys(middles.tolist()))[:TOP_SLICES]
+
+    def slice_scores(self) -> np.ndarray:
+        """Each slice has the score of the best instance that covers it, or 0 without one."""
+        return np.append(self.values, self.values.dtype.type(0))[self._owners()]
+
+    def by_slice(self) -> Columns:
+        owners = self._owners()
+        sources = self.sources if len(self.sources) > 1 else [*self.sources, ""][:1] * len(owners)
+        columns: Columns = {
+            "slice": range(len(owners)),
+            "source": sources,
+            "score": _cells(self.slice_scores()),
+        }
+        for name, values in self._extras().items():
+            cells = [*_cells(values), 0.0 if name == "attention" else ""]
+            columns[name] = [cells[owner] for owner in owners.tolist()]
+        return columns
+
+    def by_instance(self) -> Columns:
+        assert self.spans is not None
+        places = {"first_slice": self.spans[:, 0], "last_slice": self.spans[:, 1] - 1}
+        arrays = places | {"score": self.values} | self._extras()
+        return {"instance": range(len(self.values))} | {
+            name: _cells(values) for name, values in arrays.items()
+        }
+
+    def _extras(self) -> dict[str, np.ndarray]:
+        attention = {} if self.attention is None else {"attention": self.attention}
+        return attention | dict(self.coordinates)
+
+    def _owners(self) -> np.ndarray:
+        """The instance behind each row, or -1."""
+        if (spans := self._stacked_spans) is None:
+            return np.arange(len(self.values))
+        owners = np.full(len(self.sources), -1)
+        for instance in np.argsort(-self.values, kind="stable")[::-1]:
+            owners[spans[instance, 0] : spans[instance, 1]] = instance
+        return owners
+
+
+def _cells(values: np.ndarray) -> list[object]:
+    """Python values. A float32 keeps its own shortest digits, not those of its float64 twin."""
+    return (values.astype(str).astype(float) if values.dtype == np.float32 else values).tolist()
