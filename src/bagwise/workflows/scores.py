@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bagwise.imaging.coverage import best_instances
+
 TOP_SLICES = 3
 
 Columns = dict[str, Sequence[object]]
@@ -79,10 +81,7 @@ class Scores:
         """The instance behind each row, or -1."""
         if (spans := self._stacked_spans) is None:
             return np.arange(len(self.values))
-        owners = np.full(len(self.sources), -1)
-        for instance in np.argsort(-self.values, kind="stable")[::-1]:
-            owners[spans[instance, 0] : spans[instance, 1]] = instance
-        return owners
+        return best_instances(self.values, spans, len(self.sources))
 
 
 def _cells(values: np.ndarray) -> list[object]:
