@@ -25,6 +25,7 @@ class Instances:
         pictures: What a report shows: uint8 `(pictures, rows, columns)`, with a last axis of 3
             for colour.
         repairs: What was put right or resampled on the way, beyond `Scan.repairs`.
+        doubt: Why the scan does not look like the task's input, if it does not.
     """
 
     data: np.ndarray
@@ -32,6 +33,7 @@ class Instances:
     pictures: np.ndarray
     coordinates: Mapping[str, np.ndarray] = field(default_factory=dict)
     repairs: tuple[str, ...] = ()
+    doubt: str | None = None
 
     def picture_scores(self, scores: np.ndarray) -> np.ndarray:
         """One score a picture. Here each instance is one picture."""
@@ -53,6 +55,7 @@ class Task(BaseModel):
 
     name: ClassVar[str]
     instance_kind: ClassVar[Literal["image", "volume", "features"]]
+    augmentation: ClassVar[frozenset[str]] = frozenset()
 
     def adapted_to(self, scans: Sequence[Scan]) -> Self:
         """Settle, from the training scans' headers, the settings that were left open."""
@@ -60,7 +63,12 @@ class Task(BaseModel):
 
     @classmethod
     def names_finding(cls, column: str) -> bool:
-        """Whether a label column of this name says if the task's finding is there at all."""
+        """Whether a label column of this name calls for this task."""
+        return False
+
+    @classmethod
+    def names_any(cls, column: str) -> bool:
+        """Whether, among several label columns, this one says if there is any finding at all."""
         return column.strip().casefold() == "any"
 
     @classmethod

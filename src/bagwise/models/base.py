@@ -89,8 +89,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         listed = list(bags)
         scans = _scans_in(listed)
         self.task_ = self.task_for(scans) if scans else None
-        names_finding = self.task_.names_finding if self.task_ else Task.names_finding
-        outputs, targets = encode_labels(y, self.pos_label, names_finding)
+        outputs, targets = encode_labels(y, self.pos_label, (self.task_ or Task).names_any)
         patients = [None] * len(listed) if groups is None else list(groups)
         for what, count in {"labels": len(targets), "groups": len(patients)}.items():
             if count != len(listed):
@@ -217,7 +216,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
             return self.explain_all([bag])[0]
         instances = self.cut(bag)
         (inference,) = self._infer(Bags.join([instances.data]))
-        doubt = "slices are missing" if bag.incomplete else None
+        doubt = "slices are missing" if bag.incomplete else instances.doubt
         return self._explanation(inference, instances.data, instances, doubt)
 
     def explain_all(self, bags: Iterable[Bag]) -> list[Explanation]:

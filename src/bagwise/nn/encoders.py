@@ -1,0 +1,164 @@
+"""Encoders: each instance to a feature vector, and sometimes to a score map as well."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from bagwise.nn.pooling import OverPixels
+
+NORMS = (nn.BatchNorm2d, nn.BatchNorm3d)
+
+
+class Encoded(NamedTuple):
+    """`features` is `(instances, width)`; `maps` is `(instances, outputs, *pixels)` logits."""
+
+    features: Tensor
+    maps: Tensor | None = None
+
+
+class Encoder(nn.Module):
+    width: int
+
+    def start_from(self, sample: Tensor) -> None:
+        """Measure whatever statistics the encoder needs on instances of many training bags."""
+
+
+class FeatureEncoder(Encoder):
+    """Standardises features, then applies one hidden layer unless `width` is 0."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, features: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.width = width or features
+        self.register_buffer("mean", torch.zeros(features))
+        self.register_buffer("scale", torch.ones(features))
+        self.hidden = nn.Linear(features, width) if width else None
+        self.dropout = nn.Dropout(dropout)
+
+    def start_from(self, sample: Tensor) -> None:
+        deviation, mean = torch.std_mean(sample, dim=0, correction=0)
+        self.mean.copy_(mean)
+        self.scale.copy_(torch.where(deviation > 1e-6 * mean.abs() + 1e-20, 1 / deviation, 1.0))
+
+    def forward(self, x: Tensor) -> Encoded:
+        x = (x - self.mean).mul_(self.scale)
+        return Encoded(self.dropout(x if self.hidden is None else self.hidden(x).relu_()))
+
+
+class ImageEncoder(Encoder):
+    """Runs a convolutional network over images or volumes in [0, 255], a few at a time.
+
+    On a CPU, a chunk's activations then stay in cache. Batch norm uses statistics that were
+    measured once on many patients, in training too, so chunks and batches change nothing.
+
+    Args:
+        readout: From the backbone's output to features, or a `ScoreMap`.
+        chunk_pixels: The size of a chunk on a CPU.
+        stored_pixels: Past this many in one call, activations are recomputed in the backward
+            pass instead of kept.
+    """
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        readout: nn.Module,
+        width: int,
+        *,
+        chunk_pixels: int = 2**19,
+        stored_pixels: int = 2**24,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.readout, self.width = backbone, readout, width
+        self.chunk_pixels, self.stored_pixels = chunk_pixels, stored_pixels
+
+    def train(self, mode: bool = True) -> "ImageEncoder":
+        super().train(mode)
+        for norm in self._norms():
+            norm.eval()
+        return self
+
+    def _norms(self) -> list[nn.BatchNorm2d | nn.BatchNorm3d]:
+        return [module for module in self.modules() if isinstance(module, NORMS)]
+
+    @torch.no_grad()
+    def start_from(self, sample: Tensor) -> None:
+        for norm in self._norms():
+            norm.reset_running_stats()
+            norm.momentum = None
+            norm.train()
+        size = max(4, 2**20 // sample[0, 0].numel())
+        for part in sample[: 8 * size].split(size):
+            self.backbone(part.expand(max(2, len(part)), *part.shape[1:]))
+        self.train(self.training)
+
+    def forward(self, images: Tensor) -> Encoded:
+        pixels = images[0, 0].numel()
+        chunks = images.split(max(1, (2**24 if images.is_cuda else self.chunk_pixels) // pixels))
+        if self.training and len(images) * pixels > self.stored_pixels:
+            parts = [checkpoint(self.encode, chunk, use_reentrant=False) for chunk in chunks]
+        else:
+            parts = [self.encode(chunk) for chunk in chunks]
+        features, maps = zip(*parts, strict=True)
+        return Encoded(torch.cat(features), None if maps[0] is None else torch.cat(maps))
+
+    def encode(self, images: Tensor) -> Encoded:
+        mixed = self.training and images.is_cuda and torch.cuda.is_bf16_supported(False)
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=mixed):
+            activations = self.backbone(images)
+        read = self.readout(activations.float())
+        return read if isinstance(read, Encoded) else Encoded(read)
+
+
+def channels_last(images: Tensor) -> Tensor:
+    """As float32 in the memory order in which convolutions are fastest."""
+    order = torch.channels_last if images.ndim == 4 else torch.channels_last_3d
+    return images.to(torch.float32, memory_format=order, copy=True)
+
+
+class SmallCNN(nn.Module):
+    """A few convolutions with batch norm, in two or three dimensions.
+
+    Args:
+        layers: The width, stride and dilation of each. A stride of 2 comes with a kernel of 4,
+            so that a map's cells stay centred on the pixels that they cover.
+    """
+
+    def __init__(self, channels: int, layers: Sequence[tuple[int, int, int]], dims: int = 2) -> None:
+        super().__init__()
+        conv, norm = (nn.Conv2d, nn.BatchNorm2d) if dims == 2 else (nn.Conv3d, nn.BatchNorm3d)
+        self.layers = nn.Sequential()
+        for width, stride, dilation in layers:
+            kernel = 2 + stride
+            self.layers.append(conv(channels, width, kernel, stride, dilation, dilation, bias=False))
+            self.layers.extend([norm(width), nn.ReLU(inplace=True)])
+            channels = width
+        self.width = channels
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(channels_last(images).sub_(110).div_(64))
+
+
+class MeanAndMax(nn.Module):
+    """Each channel's mean and maximum over the pixels: texture, and small findings."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        pixels = x.flatten(2)
+        return torch.cat([pixels.mean(-1), pixels.amax(-1)], dim=1)
+
+
+class ScoreMap(nn.Module):
+    """Signed evidence for each pixel, pooled over the pixels into the instance's scores."""
+
+    def __init__(self, channels: int, outputs: int, pooling: nn.Module) -> None:
+        super().__init__()
+        self.score = nn.Linear(channels, outputs)
+        self.pooling = OverPixels(pooling)
+
+    def forward(self, x: Tensor) -> Encoded:
+        maps = self.score(x.movedim(1, -1)).movedim(-1, 1)
+        return Encoded(self.pooling(maps), maps)

@@ -1,0 +1,155 @@
+"""Sparse variational Gaussian processes as layers. No other module imports GPyTorch."""
+
+import threading
+import warnings
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+with warnings.catch_warnings():
+    # Its dependencies use torch.jit.script, which newer PyTorch warns about on import.
+    warnings.simplefilter("ignore")
+    import gpytorch
+
+# GPyTorch memoises intermediate results on the module, so two threads must not share a call.
+_ONE_AT_A_TIME = threading.RLock()
+
+
+class Gaussian(NamedTuple):
+    mean: Tensor
+    variance: Tensor
+
+
+class _Process(gpytorch.models.ApproximateGP):
+    def __init__(self, inputs: int, outputs: int, points: int, shared: bool) -> None:
+        batch = torch.Size([] if shared else [outputs])
+        posterior = gpytorch.variational.CholeskyVariationalDistribution(
+            points, batch_shape=torch.Size([outputs])
+        )
+        strategy = gpytorch.variational.VariationalStrategy(
+            self, torch.randn(*batch, points, inputs), posterior, jitter_val=SparseGP.JITTER
+        )
+        super().__init__(strategy)
+        # Left unset, the first call would overwrite the posterior, also one that was loaded.
+        strategy.variational_params_initialized.fill_(1)
+        rbf = gpytorch.kernels.RBFKernel(ard_num_dims=None if shared else inputs, batch_shape=batch)
+        self.kernel = gpytorch.kernels.ScaleKernel(rbf, batch_shape=batch)
+        self.kernel.outputscale, rbf.lengthscale = 0.5, 1.5
+
+    def forward(self, x: Tensor) -> gpytorch.distributions.MultivariateNormal:
+        return gpytorch.distributions.MultivariateNormal(x.new_zeros(x.shape[:-1]), self.kernel(x))
+
+    def train(self, mode: bool = True) -> "_Process":
+        # In evaluation mode GPyTorch keeps a Cholesky factor that outlives a change of weights.
+        return super().train(True)
+
+
+class SparseGP(nn.Module):
+    """A whitened sparse variational GP with an RBF kernel (Hensman et al. 2015), in float64.
+
+    With LL' = K_ZZ, a = L⁻¹k(Z, h) and q(u_d) = N(m_d, R_d R_d'), output d has the mean
+    μ_d(h) + a'm_d and the variance s² − |a|² + |R_d'a|².
+
+    Args:
+        mean: The mean function μ.
+        shared: Whether all outputs share one Z and one kernel; else each has its own, with a
+            length scale for every input.
+    """
+
+    JITTER = 1e-6
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        inducing_points: int,
+        *,
+        mean: Literal["identity", "linear", "constant"] = "identity",
+        shared: bool = True,
+    ) -> None:
+        super().__init__()
+        self.process = _Process(inputs, outputs, inducing_points, shared).double()
+        self.mean: nn.Module = nn.Identity()
+        if mean != "identity":
+            self.mean = nn.Linear(inputs, outputs) if mean == "linear" else _Constant(outputs)
+
+    def forward(self, x: Tensor) -> Gaussian:
+        """The marginals at `(..., inputs)`, as two `(..., outputs)` tensors of `x`'s type."""
+        with _ONE_AT_A_TIME:
+            f = self.process(x.reshape(-1, x.shape[-1]).double())
+            mean, variance = (v.mT.reshape(*x.shape[:-1], -1).to(x) for v in (f.mean, f.variance))
+        return Gaussian(self.mean(x) + mean, variance)
+
+    def kl(self) -> Tensor:
+        """KL(q(u) ‖ p(u)), summed over the outputs."""
+        strategy = self.process.variational_strategy
+        with _ONE_AT_A_TIME:
+            strategy._clear_cache()
+            return strategy.kl_divergence().sum().float()
+
+    def forget(self) -> None:
+        """Drop what GPyTorch memoised, which cannot be copied while it holds gradients."""
+        self.process.variational_strategy._clear_cache()
+
+    @torch.no_grad()
+    def start_from(self, x: Tensor) -> None:
+        """Put Z at k-means centres of real inputs, and the length scale at their median distance.
+
+        Random points at a fixed length scale lie too far from the data to give any gradient.
+        """
+        from sklearn.cluster import KMeans
+
+        inducing = self.process.variational_strategy.inducing_points
+        count = inducing.shape[-2]
+        points = np.unique(x.reshape(-1, x.shape[-1]).double().cpu().numpy(), axis=0)
+        rng = np.random.default_rng(0)
+        points = rng.permutation(points)[: max(1000, 2 * count)]
+        scale = float(torch.pdist(torch.from_numpy(points)).median()) if len(points) > 1 else 1.0
+        scale = max(scale, 1e-3)
+        if len(points) > count:
+            centres = KMeans(count, n_init=1, max_iter=10, random_state=0).fit(points)
+            points = centres.cluster_centers_
+        else:
+            points = np.resize(points, (count, points.shape[1]))
+            points += rng.normal(0, 0.2 * scale / np.sqrt(points.shape[1]), points.shape)
+        inducing.copy_(torch.from_numpy(points))
+        self.process.kernel.base_kernel.lengthscale = scale
+
+
+class _Constant(nn.Module):
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        self.value = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.value
+
+
+class Draws(nn.Module):
+    """Samples a `Gaussian` of shape `(1 or draws, bags, instances, width)`.
+
+    Training draws afresh. Evaluation uses fixed, antithetic noise that depends only on an
+    instance's place in its bag, so a bag's answer is repeatable whatever its batch.
+
+    Args:
+        stream: Tells apart the layers of one network, whose noise must be independent.
+    """
+
+    TRAINING_DRAWS, EVALUATION_DRAWS, _PLACES = 4, 32, 251
+    noise: Tensor
+
+    def __init__(self, width: int, stream: int = 0) -> None:
+        super().__init__()
+        # RandomState is the generator whose numbers NumPy promises never to change.
+        half = np.random.RandomState(stream).randn(self.EVALUATION_DRAWS // 2, 1, self._PLACES, width)
+        noise = torch.from_numpy(np.concatenate([half, -half])).float()
+        self.register_buffer("noise", noise / noise.std(0, correction=0), persistent=False)
+
+    def forward(self, f: Gaussian) -> Tensor:
+        if self.training:
+            noise = torch.randn(self.TRAINING_DRAWS, *f.mean.shape[1:], device=f.mean.device)
+        else:
+            noise = self.noise[:, :, torch.arange(f.mean.shape[-2]) % self._PLACES]
+        return f.mean + f.variance.sqrt() * noise

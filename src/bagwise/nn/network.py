@@ -1,0 +1,139 @@
+"""The one network: encoder, per-instance stage, pooling, per-bag stage, head."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
+
+from bagwise.nn.encoders import Encoder
+from bagwise.nn.gp import Gaussian, SparseGP
+from bagwise.nn.pooling import AdditivePooling, WeightedPooling
+
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
+
+
+class Stages(NamedTuple):
+    """What follows the encoder. Stages see `(draws, bags, instances, features)`."""
+
+    pooling: nn.Module
+    per_instance: Sequence[nn.Module] = ()
+    per_bag: Sequence[nn.Module] = ()
+    head: nn.Module | None = None
+
+
+@dataclass(frozen=True)
+class Output:
+    """The distribution of each bag's logits, as weighted draws or quadrature nodes.
+
+    Attributes:
+        logits: `(draws, bags, outputs)`; one draw for a network without a GP.
+        weights: `(draws, 1, 1)`, summing to 1.
+        embeddings: `(bags, features)`, the mean input of the head.
+        attention_logits: `(draws, bags, instances)`, −∞ past a bag's end; None without attention.
+    """
+
+    logits: Tensor
+    weights: Tensor
+    embeddings: Tensor
+    attention_logits: Tensor | None
+
+    def expected(self, values: Tensor) -> Tensor:
+        return (self.weights * values).sum(0)
+
+    def predictive_logits(self) -> Tensor:
+        """The logit of the expected probability."""
+        log_weights = self.weights.log()
+        yes, no = ((log_weights + logsigmoid(z)).logsumexp(0) for z in (self.logits, -self.logits))
+        return yes - no
+
+    def logit_variances(self) -> Tensor:
+        return self.expected((self.logits - self.expected(self.logits)) ** 2)
+
+    def cross_entropy(self, targets: Tensor) -> Tensor:
+        """Each bag's expected cross-entropy, summed over its outputs. NaN targets add nothing."""
+        known = ~targets.isnan()
+        signs = torch.where(targets == 1, 1.0, -1.0)
+        return -(self.expected(logsigmoid(signs * self.logits)) * known).sum(-1)
+
+
+class Network(nn.Module):
+    """Takes the instances of several bags end to end. Only their features are ever padded."""
+
+    def __init__(self, encoder: Encoder, stages: Stages) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.per_instance = nn.Sequential(*stages.per_instance)
+        self.pooling = stages.pooling
+        self.per_bag = nn.Sequential(*stages.per_bag)
+        self.head = nn.Identity() if stages.head is None else stages.head
+        self.gps = [module for module in self.modules() if isinstance(module, SparseGP)]
+
+    def forward(self, instances: Tensor, sizes: Sequence[int]) -> Output:
+        return self.pool(self.encoder(instances).features, sizes)
+
+    def pool(self, features: Tensor, sizes: Sequence[int]) -> Output:
+        x, mask = _padded(features, sizes)
+        return self._from_instances(self.per_instance(x), mask)
+
+    def _from_instances(self, x: Tensor, mask: Tensor | None) -> Output:
+        if isinstance(self.pooling, WeightedPooling):
+            pooled, attention_logits = self.pooling.attend(x, mask)
+        else:
+            pooled, attention_logits = self.pooling(x, mask), None
+        last = self.per_bag(pooled.unsqueeze(-2))
+        if isinstance(last, Gaussian):
+            logits, weights = self._quadrature(last)
+            last = last.mean
+        else:
+            logits = self.head(last)
+            weights = logits.new_full((len(logits),), 1 / len(logits))
+        embeddings = last.mean(0).squeeze(-2)
+        return Output(logits.squeeze(-2), weights.view(-1, 1, 1), embeddings, attention_logits)
+
+    def _quadrature(self, f: Gaussian) -> tuple[Tensor, Tensor]:
+        """A linear head keeps each logit Gaussian, so it is integrated instead of sampled."""
+        assert isinstance(self.head, nn.Linear)
+        deviation = (f.variance @ self.head.weight.square().T).sqrt()
+        nodes, weights = f.mean.new_tensor(np.stack([_NODES, _NODE_WEIGHTS]))
+        logits = self.head(f.mean) + nodes.view(-1, 1, 1, 1, 1) * deviation
+        weights = weights.repeat_interleave(len(f.mean))
+        return logits.flatten(0, 1), weights / weights.sum()
+
+    def instance_logits(self, features: Tensor, sizes: Sequence[int]) -> Tensor:
+        """`(instances, outputs)`: the answer for each instance as a bag of its own.
+
+        Unlike attention, this compares across bags. Additive pooling gives exact shares instead.
+        """
+        x, mask = _padded(features, sizes)
+        x = self.per_instance(x).mean(0, keepdim=True)
+        real = (0, ...) if mask is None else (0, mask)
+        if isinstance(self.pooling, AdditivePooling):
+            weights = self.pooling.attend(x, mask)[1].softmax(-1)
+            return self.pooling.shares(x, weights, mask)[real].flatten(0, -2)
+        alone = x[real].reshape(1, -1, 1, x.shape[-1])
+        return self._from_instances(alone, None).predictive_logits()
+
+    def kl(self) -> Tensor | float:
+        return sum((gp.kl() for gp in self.gps), 0.0)
+
+    @torch.no_grad()
+    def start_gps(self, features: Tensor) -> None:
+        """Place each GP's inducing points on what it receives for these instances."""
+        hooks = [gp.register_forward_pre_hook(lambda gp, x: gp.start_from(*x)) for gp in self.gps]
+        self.pool(features, [1] * len(features))
+        for hook in hooks:
+            hook.remove()
+
+
+def _padded(features: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor | None]:
+    """`(1, bags, longest, features)` and its mask, which is None when the bags are equally long."""
+    longest = max(sizes)
+    if min(sizes) == longest:
+        return features.reshape(1, len(sizes), longest, -1), None
+    mask = torch.from_numpy(np.arange(longest) < np.array(sizes)[:, None]).to(features.device)
+    padded = features.new_zeros(len(sizes), longest, features.shape[-1])
+    return padded.index_put((mask,), features)[None], mask
