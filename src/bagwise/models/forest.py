@@ -35,7 +35,7 @@ class MILForest(RelabellingClassifier):
     depth: Count = 20
     leaf_size: Count = 3
 
-    def _fit(self, data: TrainingSet) -> np.ndarray:
+    def _fit_instances(self, data: TrainingSet) -> None:
         bags = data.features
         instances = np.ascontiguousarray(bags.instances)
         rng = np.random.default_rng(self.random_state)
@@ -65,9 +65,8 @@ class MILForest(RelabellingClassifier):
                 votes += unseen_votes
             return vote_logits(np.where(unseen, votes / np.maximum(unseen, 1), beliefs))
 
-        _, scores = self._relabel(refit, data.positive[bags.owners].astype(float), data)
+        self._relabel(refit, data.positive[bags.owners].astype(float), data)
         self.trees_ = Trees.of(grown)
-        return np.where(seen_by_tree.all(axis=0)[:, None], np.nan, self._bag_logits(scores, bags))
 
     def _samples(self, data: TrainingSet) -> np.ndarray:
         """`(trees, bags)`: which bags each tree learns from."""

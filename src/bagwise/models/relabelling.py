@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
+from sklearn.base import clone
 
 from bagwise.bags import Bags
 from bagwise.models.base import BagClassifier
@@ -35,11 +36,17 @@ class RelabellingClassifier(BagClassifier):
             threshold that misclassifies the fewest bags. The fitted value is `zeta_`.
         tolerant: Let a negative bag keep up to ζ − 1 positive instances in training.
         rounds: The most rounds of relabelling.
+        calibrate: Turn scores into probabilities, by three further fits with patients held out.
     """
 
     zeta: Zeta = 1
     tolerant: bool = True
     rounds: Count = 20
+    calibrate: bool = True
+
+    @abstractmethod
+    def _fit_instances(self, data: TrainingSet) -> None:
+        """Run `_relabel` with the model's own classifier, and keep the last one."""
 
     @abstractmethod
     def _labels(self, margins: np.ndarray, data: TrainingSet, step: int) -> np.ndarray:
@@ -48,6 +55,13 @@ class RelabellingClassifier(BagClassifier):
     @abstractmethod
     def _scores(self, instances: np.ndarray) -> np.ndarray:
         """The fitted classifier's score for each instance, positive for a positive one."""
+
+    def _fit(self, data: TrainingSet) -> np.ndarray | None:
+        self._fit_instances(data)
+        if not self.calibrate:
+            return None
+        # The loop's own out-of-sample scores would flatter: each bag has shaped the others' labels.
+        return clone(self).set_params(calibrate=False).held_out_logits(data, self.outputs_, folds=3)
 
     def _relabel(
         self, refit: Refit, labels: np.ndarray, data: TrainingSet
@@ -72,13 +86,7 @@ class RelabellingClassifier(BagClassifier):
     def _bag_scores(self, scores: np.ndarray, bags: Bags) -> np.ndarray:
         return kth_largest(scores, bags, self.zeta_)
 
-    def _bag_logits(self, scores: np.ndarray, bags: Bags) -> np.ndarray:
-        return self._bag_scores(scores - self.cut_, bags)[:, None]
-
     def _infer(self, bags: Bags) -> list[Inference]:
-        scores = self._scores(bags.instances)
-        evidence = bags.split(expit(scores - self.cut_))
-        return [
-            Inference(logits=logits, scores=own)
-            for logits, own in zip(self._bag_logits(scores, bags), evidence, strict=True)
-        ]
+        margins = self._scores(bags.instances) - self.cut_
+        answers = zip(self._bag_scores(margins, bags), bags.split(expit(margins)), strict=True)
+        return [Inference(logits=np.array([logit]), scores=scores) for logit, scores in answers]

@@ -36,50 +36,36 @@ class MiSVM(RelabellingClassifier):
     name = "mi-svm"
 
     kernel: Literal["rbf", "linear"] = "rbf"
-    C: Positive = 1.0
+    C: Positive = 10.0
     gamma: Positive | None = None
     landmarks: Annotated[int, Field(ge=2, le=4096)] = 256
 
-    def _fit(self, data: TrainingSet) -> np.ndarray | None:
+    def _fit_instances(self, data: TrainingSet) -> None:
         bags = data.features
+        in_positive = data.positive[bags.owners]
         self.scaling_ = Scaling.fit(bags.instances)
-        rows, owners, first_labels = self._start(data)
-        solver = self._solver(self.scaling_(rows, np.float32), data.positive[owners])
-        folds = [np.isin(owners, held) for _, held in data.splits(_FOLDS, seed=self.random_state)]
-        guesses = np.zeros((1 + len(folds), len(rows)), np.float32)
-        count = len(bags.instances)
-
-        def solve(labels: np.ndarray, guess: np.ndarray, held: np.ndarray | None) -> Expansion:
-            padded = np.pad(labels, (0, len(rows) - len(labels)))
-            solution = solver.solve(padded if held is None else padded * ~held, self.C, guess)
-            guess[:] = solution.scores
-            return solution.function
+        solver = self._solver(self.scaling_(bags.instances, np.float32), in_positive)
+        splits = [] if self.zeta == 1 else data.splits(_FOLDS, seed=self.random_state)
+        folds = [np.isin(bags.owners, held) for _, held in splits]
+        guesses = np.zeros((1 + len(folds), len(in_positive)), np.float32)
 
         def in_sample(labels: np.ndarray) -> np.ndarray:
-            self.function_ = solve(labels, guesses[0], None)
-            return guesses[0, :count].copy()
+            self.function_, scores = solver.solve(labels, self.C, guesses[0])
+            guesses[0] = scores
+            return scores
 
         def out_of_sample(labels: np.ndarray) -> np.ndarray:
-            scores = np.full(len(rows), np.nan)
+            scores = np.empty(len(labels))
             for held, guess in zip(folds, guesses[1:], strict=True):
-                solve(labels, guess, held)
+                guess[:] = solver.solve(labels * ~held, self.C, guess).scores
                 scores[held] = guess[held]
-            return scores[:count]
+            return scores
 
-        if self.zeta == 1 or len(folds) < _FOLDS:
-            labels, _ = self._relabel(in_sample, first_labels, data)
-            guesses[1:] = guesses[0]
-            held_out = out_of_sample(labels)
-        else:
-            labels, held_out = self._relabel(out_of_sample, first_labels, data)
-            guesses[0] = guesses[1]
+        if len(folds) == _FOLDS:
+            labels, guesses[0] = self._relabel(out_of_sample, _signs(in_positive), data)
             in_sample(labels)
-        return self._bag_logits(held_out, bags)
-
-    def _start(self, data: TrainingSet) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows to learn from (the instances come first), their bags, and their first labels."""
-        bags = data.features
-        return bags.instances, bags.owners, _signs(data.positive[bags.owners])
+        else:
+            self._relabel(in_sample, _signs(in_positive), data)
 
     def _solver(self, scaled: np.ndarray, in_positive: np.ndarray) -> ExactSolver | PrimalSolver:
         if self.kernel == "linear":
@@ -111,23 +97,12 @@ class MiSVM(RelabellingClassifier):
 class WitnessSVM(MiSVM):
     """MI-SVM (Andrews et al. 2002): a positive bag is represented by its ζ best instances alone.
 
-    Every instance of a negative bag has a slack of its own. With ζ = 1 a positive bag starts as
-    its centroid; otherwise the first round is mi-SVM's.
+    Every instance of a negative bag has a slack of its own. The first witnesses come from an SVM
+    on the bags' labels, as in Hering's form: the centroids of Andrews et al. lie where no instance
+    does, and an RBF kernel then learns just that.
     """
 
     name = "witness-svm"
-
-    def _start(self, data: TrainingSet) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        instances, owners, labels = super()._start(data)
-        if self.zeta != 1:
-            return instances, owners, labels
-        positives = np.flatnonzero(data.positive)
-        centroids = np.array([data.features[bag].mean(axis=0) for bag in positives])
-        return (
-            np.concatenate([instances, centroids]),
-            np.concatenate([owners, positives]),
-            np.concatenate([np.minimum(labels, 0), np.ones(len(positives), np.int8)]),
-        )
 
     def _labels(self, margins: np.ndarray, data: TrainingSet, step: int) -> np.ndarray:
         negative = ~data.positive[data.features.owners] & (margins <= 0)

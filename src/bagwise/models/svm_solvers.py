@@ -4,7 +4,7 @@ Labels are +1, −1, or 0 for an instance that is left out. Only instances on or
 shape an SVM, so both solvers start from those that a guess of the scores puts there.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from sklearn import config_context
@@ -17,8 +17,7 @@ _NEAR_MARGIN = 1.2
 _NEWTON_STEPS = 30
 
 
-@dataclass(frozen=True, eq=False)
-class Solution:
+class Solution(NamedTuple):
     function: Expansion
     scores: np.ndarray
 
