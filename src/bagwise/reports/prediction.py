@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from markupsafe import Markup
 
-from bagwise.io.outcomes import truth_of
 from bagwise.reports.page import write_page
 from bagwise.reports.views import read_view, scores_view
 
@@ -22,6 +21,7 @@ class WorkItem:
 
     Attributes:
         verdict: positive, negative, indeterminate, refused or class.
+        result: The verdict in the user's own words.
         probabilities: By class or label, where the model has several outputs.
         view: The file with the scan's pictures, relative to the page.
     """
@@ -29,7 +29,7 @@ class WorkItem:
     id: str
     status: str
     verdict: str
-    prediction: str
+    result: str
     probability: float | None
     uncertainty: float | None
     note: str
@@ -37,12 +37,6 @@ class WorkItem:
     top_slices: Sequence[int]
     probabilities: Mapping[str, float]
     view: str | None
-
-    @property
-    def result(self) -> str:
-        """The user's own label, unless that is merely 1, 0, yes or no."""
-        plain = self.verdict != "class" and truth_of(self.prediction) is not None
-        return self.verdict if plain or not self.prediction else self.prediction
 
 
 def write_prediction_report(

@@ -4,13 +4,32 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
+
+from bagwise.io.outcomes import truth_of
 from bagwise.io.scan import Status
 
 if TYPE_CHECKING:
     from bagwise.models.base import BagClassifier
+    from bagwise.models.targets import Outputs
 
 Verdict = Literal["positive", "negative", "indeterminate", "refused", "class"]
 """`class` is the verdict among several classes of which none means "nothing found"."""
+
+
+def decide(
+    outputs: "Outputs | ModelFacts", prediction: Any, *, positive: bool, indeterminate: bool
+) -> tuple[Verdict, str]:
+    """The verdict and the `prediction` cell, from the same fields of an `Explanation`."""
+    if outputs.kind == "multilabel" and np.any(prediction):
+        called = zip(outputs.classes, prediction, strict=True)
+        return "positive", " + ".join(str(name) for name, is_called in called if is_called)
+    if indeterminate:
+        return "indeterminate", "indeterminate"
+    verdict: Verdict = "positive" if positive else "negative"
+    if outputs.kind == "multilabel":
+        return verdict, verdict
+    return "class" if outputs.negative is None else verdict, str(prediction)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +63,15 @@ class Answer:
     overlapping: bool = False
     exported: bool = False
     files: Sequence[str] = ()
+
+    @property
+    def result(self) -> str:
+        """The user's own label, unless that is merely 1, 0, yes or no."""
+        plain = self.verdict != "class" and truth_of(self.prediction) is not None
+        return self.verdict if plain or not self.prediction else self.prediction
+
+    def probabilities_of(self, classes: Sequence[Any]) -> dict[str, float]:
+        return dict(zip(map(str, classes), self.probabilities, strict=False))
 
     @property
     def view(self) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import safetensors.numpy
@@ -15,7 +15,6 @@ from bagwise.errors import BagwiseError
 from bagwise.files import PathLike, write_atomically
 from bagwise.io.csv_text import write_csv
 from bagwise.workflows.answers import Answer, ModelFacts
-from bagwise.workflows.journal import Journal
 from bagwise.workflows.scores import Columns, Scores
 
 if TYPE_CHECKING:
@@ -26,6 +25,14 @@ REPORT, RUN, EMBEDDINGS = "report.html", "run.json", "embeddings.safetensors"
 RESULTS = (PREDICTIONS, REPORT, SLICES, INSTANCES, EMBEDDINGS, RUN)
 
 _FORMAT = "bagwise predict 1"
+
+
+class Details(Protocol):
+    """What is too large to hold for all scans at once, by each scan's key."""
+
+    def scores(self, key: str, /) -> Scores: ...
+
+    def embedding(self, key: str, /) -> np.ndarray | None: ...
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,7 @@ def read_run(predictions: PathLike) -> Run | None:
     return Run(folder, ModelFacts(**stored["model"]), scans)
 
 
-def write_run(run: Run, journal: Journal) -> None:
+def write_run(run: Run, details: Details) -> None:
     """Replace an earlier run's files. `predictions.csv` goes first and comes back last, so that
     whenever it is there, the other tables belong to it."""
     _remove_results(run.folder)
@@ -86,10 +93,10 @@ def write_run(run: Run, journal: Journal) -> None:
     stored = {"format": _FORMAT, "model": vars(run.model), "scans": scans}
     write_atomically(run.folder / RUN, json.dumps(stored, default=lambda array: array.tolist()))
     scored = [scan for scan in run.scans.values() if scan.status != "refused"]
-    _write_scores(run.folder / SLICES, scored, lambda key: journal.scores(key).by_slice())
+    _write_scores(run.folder / SLICES, scored, lambda key: details.scores(key).by_slice())
     if any(scan.overlapping for scan in scored):
-        _write_scores(run.folder / INSTANCES, scored, lambda key: journal.scores(key).by_instance())
-    _write_embeddings(run, journal)
+        _write_scores(run.folder / INSTANCES, scored, lambda key: details.scores(key).by_instance())
+    _write_embeddings(run, details)
     _write_predictions(run)
 
 
@@ -138,8 +145,8 @@ def _write_scores(
     write_csv(path, ["scan", *header], rows())
 
 
-def _write_embeddings(run: Run, journal: Journal) -> None:
-    vectors = (journal.embedding(scan.key) for scan in run.scans.values())
+def _write_embeddings(run: Run, details: Details) -> None:
+    vectors = (details.embedding(scan.key) for scan in run.scans.values())
     if found := {row: vector for row, vector in enumerate(vectors) if vector is not None}:
         arrays = {"rows": np.array(list(found)), "embeddings": np.stack(list(found.values()))}
         write_atomically(run.folder / EMBEDDINGS, safetensors.numpy.save(arrays))
