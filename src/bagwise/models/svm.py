@@ -36,7 +36,7 @@ class MiSVM(RelabellingClassifier):
     name = "mi-svm"
 
     kernel: Literal["rbf", "linear"] = "rbf"
-    C: Positive = 10.0
+    C: Positive = 1.0
     gamma: Positive | None = None
     landmarks: Annotated[int, Field(ge=2, le=4096)] = 256
 

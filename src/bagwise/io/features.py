@@ -1,0 +1,106 @@
+"""Feature bags: long tables, Weka's relational ARFF, and folders of arrays."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bagwise.errors import BagwiseError
+from bagwise.files import PathLike
+from bagwise.io.features_bags import FeatureBags
+from bagwise.io.features_folder import bag_files, read_folder, write_folder
+from bagwise.io.outcomes import truth_of
+
+__all__ = ["FeatureBags", "check_destination", "is_feature_data", "read_bags", "write_bags"]
+
+_PARQUET = {".parquet", ".pq"}
+_TABLES = {".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".arff", *_PARQUET}
+_FEWEST_BAGS_FOR_A_LEAK = 8
+
+
+def is_feature_data(path: PathLike) -> bool:
+    """Whether `path` holds feature bags rather than images, judged by file names alone."""
+    path = Path(path)
+    return (path.suffix.lower() in _TABLES and not path.is_dir()) or bool(bag_files(path))
+
+
+def read_bags(
+    path: PathLike, *, id_column: str | None = None, set_aside: Collection[str] = ()
+) -> FeatureBags:
+    """Read feature bags from a table, an ARFF file, or a folder of `.npy` or `.h5` files.
+
+    Args:
+        id_column: The table's column that names the bags, if it is not `bag`, `scan` or the like.
+        set_aside: Columns that are no features, such as labels with a name of their own.
+    """
+    path = Path(path)
+    if not path.exists():
+        raise BagwiseError(f"There is no {path}. Check the path.")
+    if files := bag_files(path):
+        bags = read_folder(files)
+    elif path.is_dir():
+        raise BagwiseError(f"{path} holds no feature bags: one .npy or .h5 file for each bag.")
+    else:
+        from bagwise.io import features_sources
+        from bagwise.io.features_arff import read_arff
+        from bagwise.io.features_table import bags_of_table
+
+        if path.suffix.lower() == ".arff":
+            table = read_arff(path)
+        elif path.suffix.lower() in _PARQUET:
+            table = features_sources.read_parquet(path, [id_column or "bag", *set_aside])
+        else:
+            table = features_sources.read_sheet(path, id_column, set_aside)
+        bags = bags_of_table(table, path, id_column, set_aside)
+    return dataclasses.replace(bags, notes=bags.notes + _label_copies(bags))
+
+
+def check_destination(path: PathLike) -> None:
+    """Raise the error that `write_bags` would, before the features are computed."""
+    path = Path(path)
+    if path.suffix.lower() not in {"", ".csv", *_PARQUET}:
+        raise BagwiseError(f"Cannot write features as {path}. Name a .csv, a .parquet or a folder.")
+    if path.exists() and not path.suffix and (path.is_file() or any(path.iterdir())):
+        raise BagwiseError(f"{path} exists already. Name a new or empty folder.")
+
+
+def write_bags(
+    path: PathLike,
+    ids: Sequence[str],
+    bags: Sequence[np.ndarray],
+    *,
+    columns: dict[str, Sequence[str]] | None = None,
+) -> None:
+    """Write bags for `read_bags`: as CSV, as Parquet, or without a suffix as a folder of `.npy`.
+
+    Args:
+        columns: Text with one value a bag, such as `label` and `patient`.
+    """
+    path = Path(path)
+    check_destination(path)
+    if not path.suffix:
+        write_folder(path, ids, bags, columns or {})
+        return
+    from bagwise.io.features_sources import write_long_table
+
+    text = {"bag": ids} | (columns or {})
+    write_long_table(path, text, bags, parquet=path.suffix.lower() in _PARQUET)
+
+
+def _label_copies(bags: FeatureBags) -> list[str]:
+    """A note for each feature that has one value in each class, and another in the next."""
+    labels = [str(truth_of(x)) if truth_of(x) is not None else x for x in bags.labels or []]
+    known = np.flatnonzero([label != "" for label in labels])
+    if len(known) < _FEWEST_BAGS_FOR_A_LEAK:
+        return []
+    _, firsts, classes = np.unique(np.array(labels)[known], return_index=True, return_inverse=True)
+    instances, starts = bags.bags.instances, bags.bags.offsets[:-1]
+    values = instances[starts[known]]
+    follows = (values == values[firsts[classes]]).all(axis=0) & (values != values[0]).any(axis=0)
+    return [
+        f"The feature {bags.feature_names[feature]!r} only copies the label. A model would learn "
+        "it and nothing else, and seem perfect. Remove that column."
+        for feature in np.flatnonzero(follows)
+        if all(np.ptp(bags[bag][:, feature]) == 0 for bag in known)
+    ]

@@ -1,0 +1,41 @@
+"""What every reader of feature bags gives."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bagwise.bags import Bags
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FeatureBags(Sequence[np.ndarray]):
+    """A sequence of float32 `(instances, features)` arrays. A slice or index array gives a list.
+
+    Attributes:
+        labels: Each bag's label as it was written, `""` for none. None without a label column.
+        groups: Each bag's patient, likewise.
+        columns: Every column that is no feature and has one value a bag, as text by its heading:
+            the bag's ID, its label, its patient, its fold and so on.
+        notes: What the user should know, such as that a feature copies the label.
+    """
+
+    bags: Bags = field(repr=False)
+    ids: list[str] = field(repr=False)
+    feature_names: list[str] = field(repr=False)
+    labels: list[str] | None = field(default=None, repr=False)
+    groups: list[str] | None = field(default=None, repr=False)
+    columns: Mapping[str, list[str]] = field(default_factory=dict, repr=False)
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.bags)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(self.bags)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, int | np.integer):
+            return self.bags[int(index)]
+        return [self.bags[bag] for bag in np.arange(len(self))[index]]
