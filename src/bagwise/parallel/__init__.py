@@ -1,0 +1,100 @@
+"""The one way that work is spread over cores or a cluster."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+import joblib
+
+from bagwise.errors import BagwiseError, import_extra
+from bagwise.parallel.threads import cores, run_within, threads_at_most
+from bagwise.progress import track
+
+if TYPE_CHECKING:
+    from bagwise.parallel.dask import DaskBackend
+
+__all__ = ["cluster", "cores", "spread"]
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_ITEMS_A_JOB = 16
+_QUICK_ROUND_SECONDS = 1.0
+
+_cluster: "ContextVar[DaskBackend | None]" = ContextVar("cluster", default=None)
+
+
+def spread(
+    work: Callable[[T], R],
+    items: Sequence[T],
+    description: str,
+    *,
+    prefer: Literal["threads", "processes"] = "threads",
+    ordered: bool = True,
+) -> Iterator[R]:
+    """Yield `work(item)` for each item, computed a bounded way ahead on all cores.
+
+    The cores are shared out among the items at work, and PyTorch, BLAS, OpenCV and any inner
+    `spread` keep to their item's share. So a lone item has them all.
+
+    Args:
+        ordered: False yields each result as soon as it is ready.
+    """
+    return track(_results(work, items, prefer, ordered), description, total=len(items))
+
+
+@contextmanager
+def cluster(address: str | None) -> Iterator[None]:
+    """Send each `spread` inside the block to the Dask scheduler at `address`, if there is one.
+
+    Work and items must be picklable, and the workers must see the data under the same paths.
+    """
+    if address is None:
+        yield
+        return
+    import_extra("distributed", extra="dask")
+    from bagwise.parallel.dask import connected
+
+    with connected(address) as backend:
+        token = _cluster.set(backend)
+        try:
+            yield
+        finally:
+            _cluster.reset(token)
+
+
+def _results(work: Callable[[T], R], items: Sequence[T], prefer: str, ordered: bool) -> Iterator[R]:
+    backend, jobs = _cluster.get(), min(len(items), cores())
+    if not backend and jobs < 2:
+        yield from map(work, items)
+        return
+    share = 1 if backend else cores() // jobs
+    run = joblib.Parallel(
+        jobs or 1,
+        backend=backend,
+        prefer=prefer,
+        pre_dispatch="all",
+        return_as="generator" if ordered else "generator_unordered",
+    )
+    try:
+        with threads_at_most(share), run:
+            for batch in _rounds(items, backend.effective_n_jobs if backend else lambda: jobs):
+                yield from run(joblib.delayed(run_within)(share, work, item) for item in batch)
+    except BrokenExecutor as error:
+        raise BagwiseError(
+            "A worker process died, most often for lack of memory. Finished work is kept: run "
+            "the same command again, with more memory or fewer cores (LOKY_MAX_CPU_COUNT)."
+        ) from error
+
+
+def _rounds(items: Sequence[T], jobs: Callable[[], int]) -> Iterator[list[T]]:
+    """The items, a second's worth or more at a time: joblib alone runs ahead of a slow reader."""
+    start, each = 0, _ITEMS_A_JOB
+    while start < len(items):
+        began, stop = time.monotonic(), min(start + each * jobs(), len(items))
+        yield [items[number] for number in range(start, stop)]
+        quick = time.monotonic() - began < _QUICK_ROUND_SECONDS
+        start, each = stop, 2 * each if quick else max(_ITEMS_A_JOB, each // 2)

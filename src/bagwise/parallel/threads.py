@@ -1,0 +1,61 @@
+"""Keeping the thread pools of libraries within one item's share of the cores."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+import joblib
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Looked up and never imported, since most work needs neither.
+_POOLS = {
+    "torch": ("get_num_threads", "set_num_threads"),
+    "cv2": ("getNumThreads", "setNumThreads"),
+}
+
+_share: ContextVar[int | None] = ContextVar("share", default=None)
+
+
+def cores() -> int:
+    """The cores that the caller may use: all of them, or its share of them inside `spread`."""
+    return _share.get() or joblib.cpu_count()
+
+
+def run_within(share: int, work: Callable[[T], R], item: T) -> R:
+    """`work(item)`, in a worker thread or process that has `share` cores."""
+    _shrink_pools(share)
+    token = _share.set(share)
+    try:
+        return work(item)
+    finally:
+        _share.reset(token)
+
+
+@contextmanager
+def threads_at_most(count: int) -> Iterator[None]:
+    """Limit this process's pools. joblib and Dask limit the BLAS of their own processes."""
+    blas = ThreadpoolController().select(user_api="blas")
+    fewest = min([count, *(pool["num_threads"] for pool in blas.info())])
+    before = _shrink_pools(count)
+    try:
+        with blas.limit(limits=fewest):
+            yield
+    finally:
+        for resize, size in before:
+            resize(size)
+
+
+def _shrink_pools(count: int) -> list[tuple[Callable[[int], None], int]]:
+    """Shrink the pools that are larger than `count`, and give what would restore them."""
+    before = []
+    for name, (getter, setter) in _POOLS.items():
+        size, resize = (getattr(sys.modules.get(name), f, None) for f in (getter, setter))
+        if size and resize and size() > count:
+            before.append((resize, size()))
+            resize(count)
+    return before
