@@ -47,6 +47,9 @@ MODELS = {
     "witness-svm": Entry("svm", "WitnessSVM", "Andrews et al. 2002 (MI-SVM); Hering 2017"),
     "top-k-svm": Entry("svm", "TopKSVM", "Li and Vasconcelos 2015; Hering 2017"),
     "mil-forest": Entry("forest", "MILForest", "Leistner et al. 2010; Hering 2017"),
+    "set-svm": Entry("set_svm", "SetSVM", "Gärtner et al. 2002"),
+    "summary-trees": Entry("summary_trees", "SummaryTrees", "Geurts et al. 2006, on bag summaries"),
+    "top-logistic": Entry("top_logistic", "TopLogistic", "logistic regression with top-k pooling"),
 }
 
 AUTO_FOR_TASK: dict[str, tuple[str, dict[str, Any]]] = {

@@ -9,20 +9,29 @@ from bagwise.models.settings import Count
 
 Zeta = Count | Literal["estimate", "optimize"]
 _CUTS = 64
+_MOST_BY_REPEATED_MAXIMUM = 24
 
 
 def ranks_in_bags(scores: np.ndarray, bags: Bags) -> np.ndarray:
     """0 for the best instance of each bag, 1 for the next; ties go to the earlier instance."""
-    order = np.concatenate([np.argsort(-own, kind="stable") for own in bags.split(scores)])
-    starts = bags.offsets[bags.owners]
+    order = np.lexsort((-scores, bags.owners))
     ranks = np.empty(len(scores), dtype=int)
-    ranks[order + starts] = np.arange(len(scores)) - starts
+    ranks[order] = np.arange(len(scores)) - bags.offsets[bags.owners]
     return ranks
 
 
 def top_instances(scores: np.ndarray, bags: Bags, count: int) -> np.ndarray:
     """A mask of each bag's `count` best instances, or of all in a smaller bag."""
-    return ranks_in_bags(scores, bags) < count
+    if count > _MOST_BY_REPEATED_MAXIMUM:
+        return ranks_in_bags(scores, bags) < count
+    top = np.zeros(len(scores), dtype=bool)
+    for _ in range(count):
+        rest = np.where(top, -np.inf, scores)
+        leaders = np.flatnonzero(
+            rest == np.maximum.reduceat(rest, bags.offsets[:-1]).repeat(bags.sizes)
+        )
+        top[leaders[np.searchsorted(leaders, bags.offsets[:-1])]] = True
+    return top
 
 
 def kth_largest(scores: np.ndarray, bags: Bags, k: int) -> np.ndarray:
@@ -73,10 +82,10 @@ def constrained(
 
     A positive bag's best ζ must be. A negative bag has none, or if `tolerant` up to ζ − 1.
     """
-    ranks, in_positive = ranks_in_bags(margins, bags), positive[bags.owners]
-    allowed = np.minimum(zeta, bags.sizes[bags.owners]) - 1 if tolerant else 0
-    forced, barred = in_positive & (ranks < zeta), ~in_positive & (ranks >= allowed)
-    return np.select([forced, barred], [np.inf, -np.inf], margins)
+    in_positive = positive[bags.owners]
+    forced = in_positive & top_instances(margins, bags, zeta)
+    free = in_positive | top_instances(margins, bags, zeta - 1 if tolerant else 0)
+    return np.select([forced, free], [np.inf, margins], -np.inf)
 
 
 def _middle_of_best(merits: np.ndarray) -> int:

@@ -35,7 +35,7 @@ class MILForest(RelabellingClassifier):
     depth: Count = 20
     leaf_size: Count = 3
 
-    def _fit_instances(self, data: TrainingSet) -> None:
+    def _fit_margins(self, data: TrainingSet) -> None:
         bags = data.features
         instances = np.ascontiguousarray(bags.instances)
         rng = np.random.default_rng(self.random_state)
@@ -45,15 +45,10 @@ class MILForest(RelabellingClassifier):
 
         def refit(beliefs: np.ndarray) -> np.ndarray:
             def grow(job: tuple[np.ndarray, int]) -> tuple[ExtraTreeRegressor, np.ndarray]:
-                seen, seed = job[0][bags.owners], job[1]
-                labels = np.random.default_rng(seed).random(seen.sum()) < beliefs[seen]
+                seen, own_rng = job[0][bags.owners], np.random.RandomState(job[1])
+                labels = own_rng.rand(seen.sum()) < beliefs[seen]
                 tree = grow_tree(
-                    instances[seen],
-                    labels,
-                    None,
-                    seed=seed,
-                    depth=self.depth,
-                    leaf_size=self.leaf_size,
+                    instances[seen], labels, own_rng, depth=self.depth, leaf_size=self.leaf_size
                 )
                 return tree, np.where(seen, 0, tree.predict(instances, check_input=False))
 

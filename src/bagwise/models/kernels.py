@@ -3,11 +3,14 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 from scipy.cluster.vq import kmeans2
 from scipy.linalg import cholesky, solve_triangular
 
+Landmarks = Annotated[int, Field(ge=2, le=4096)]
 JITTER = 1e-6
 _CHUNK = 2048
 _SAMPLES_PER_CENTRE = 20

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
-from sklearn.base import clone
 
 from bagwise.bags import Bags
-from bagwise.models.base import BagClassifier
 from bagwise.models.counting import (
     Zeta,
     best_cut,
@@ -18,6 +16,7 @@ from bagwise.models.counting import (
     counts_above,
     kth_largest,
 )
+from bagwise.models.margins import MarginClassifier
 from bagwise.models.results import Inference, TrainingSet
 from bagwise.models.settings import Count
 from bagwise.progress import track
@@ -27,7 +26,7 @@ Refit = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class RelabellingClassifier(BagClassifier):
+class RelabellingClassifier(MarginClassifier):
     """An instance classifier for bags that are positive when at least ζ instances are.
 
     Args:
@@ -36,17 +35,11 @@ class RelabellingClassifier(BagClassifier):
             threshold that misclassifies the fewest bags. The fitted value is `zeta_`.
         tolerant: Let a negative bag keep up to ζ − 1 positive instances in training.
         rounds: The most rounds of relabelling.
-        calibrate: Turn scores into probabilities, by three further fits with patients held out.
     """
 
     zeta: Zeta = 1
     tolerant: bool = True
     rounds: Count = 20
-    calibrate: bool = True
-
-    @abstractmethod
-    def _fit_instances(self, data: TrainingSet) -> None:
-        """Run `_relabel` with the model's own classifier, and keep the last one."""
 
     @abstractmethod
     def _labels(self, margins: np.ndarray, data: TrainingSet, step: int) -> np.ndarray:
@@ -55,13 +48,6 @@ class RelabellingClassifier(BagClassifier):
     @abstractmethod
     def _scores(self, instances: np.ndarray) -> np.ndarray:
         """The fitted classifier's score for each instance, positive for a positive one."""
-
-    def _fit(self, data: TrainingSet) -> np.ndarray | None:
-        self._fit_instances(data)
-        if not self.calibrate:
-            return None
-        # The loop's own out-of-sample scores would flatter: each bag has shaped the others' labels.
-        return clone(self).set_params(calibrate=False).held_out_logits(data, self.outputs_, folds=3)
 
     def _relabel(
         self, refit: Refit, labels: np.ndarray, data: TrainingSet

@@ -1,21 +1,19 @@
 """Support vector machines for bags, with Hering's count threshold."""
 
 from dataclasses import asdict, dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import Field
 
 from bagwise.bags import Bags
 from bagwise.models.counting import Zeta, mean_of_top
-from bagwise.models.kernels import Expansion, Nystrom, Scaling, balanced_centres
+from bagwise.models.kernels import Expansion, Landmarks, Nystrom, Scaling, balanced_centres
 from bagwise.models.relabelling import RelabellingClassifier
 from bagwise.models.results import TrainingSet
 from bagwise.models.settings import Positive
 from bagwise.models.storage import State
-from bagwise.models.svm_solvers import ExactSolver, PrimalSolver
+from bagwise.models.svm_solvers import MOST_FOR_EXACT_KERNEL, ExactSolver, PrimalSolver
 
-MOST_FOR_EXACT_KERNEL = 8000
 _FOLDS = 3
 
 
@@ -38,9 +36,9 @@ class MiSVM(RelabellingClassifier):
     kernel: Literal["rbf", "linear"] = "rbf"
     C: Positive = 1.0
     gamma: Positive | None = None
-    landmarks: Annotated[int, Field(ge=2, le=4096)] = 256
+    landmarks: Landmarks = 256
 
-    def _fit_instances(self, data: TrainingSet) -> None:
+    def _fit_margins(self, data: TrainingSet) -> None:
         bags = data.features
         in_positive = data.positive[bags.owners]
         self.scaling_ = Scaling.fit(bags.instances)

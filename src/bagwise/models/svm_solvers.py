@@ -12,6 +12,7 @@ from sklearn.svm import SVC
 
 from bagwise.models.kernels import Expansion, Nystrom, chunks, rbf
 
+MOST_FOR_EXACT_KERNEL = 8000
 _TOLERANCE = 1e-3
 _NEAR_MARGIN = 1.2
 _NEWTON_STEPS = 30

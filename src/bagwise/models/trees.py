@@ -15,22 +15,17 @@ _LEAF = -1
 def grow_tree(
     rows: np.ndarray,
     labels: np.ndarray,
-    weights: np.ndarray | None,
+    rng: np.random.RandomState,
     *,
-    seed: int,
     depth: int | None = None,
     leaf_size: int = 1,
-    features: int | None = None,
 ) -> ExtraTreeRegressor:
     """One tree on float32 rows. On labels of 0 and 1, squared error is the Gini criterion."""
     tree = ExtraTreeRegressor(
-        max_depth=depth,
-        min_samples_leaf=leaf_size,
-        max_features=features or "sqrt",
-        random_state=seed,
+        max_depth=depth, min_samples_leaf=leaf_size, max_features="sqrt", random_state=rng
     )
     with config_context(skip_parameter_validation=True):
-        return tree.fit(rows, labels.astype(np.float64), weights, check_input=False)
+        return tree.fit(rows, labels.astype(np.float64), check_input=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from bagwise.bags import Bags
 from bagwise.models.base import BagClassifier
-from bagwise.models.kernels import Nystrom, Scaling, balanced_centres, chunks
+from bagwise.models.kernels import Landmarks, Nystrom, Scaling, balanced_centres, chunks
 from bagwise.models.results import Inference, TrainingSet
 from bagwise.models.settings import Count, Positive
 from bagwise.models.storage import State
@@ -41,7 +41,7 @@ class VGPMIL(BagClassifier):
 
     name = "vgpmil"
 
-    inducing_points: Annotated[int, Field(ge=2, le=4096)] = 100
+    inducing_points: Landmarks = 100
     length_scale: Positive | None = None
     variance: Positive = 1.0
     strictness: Strictness = 100.0
