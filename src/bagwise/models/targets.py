@@ -40,6 +40,11 @@ class Outputs:
         plain = [c for c in self.classes if truth_of(c) is False or str(c).lower() in _NO_FINDING]
         return plain[0] if self.kind == "multiclass" and len(plain) == 1 else None
 
+    def explained(self, logits: np.ndarray) -> int:
+        """The output that a bag's instance scores speak for: any finding, else the likeliest class."""
+        has_no_negative = self.kind == "multiclass" and self.negative is None
+        return 1 + int(logits[1:].argmax()) if has_no_negative else 0
+
     def class_probabilities(self, outputs: np.ndarray) -> np.ndarray:
         """`(bags, outputs)` probabilities as the columns of `predict_proba`."""
         if self.kind == "multilabel":

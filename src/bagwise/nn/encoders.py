@@ -25,6 +25,10 @@ class Encoder(nn.Module):
     def start_from(self, sample: Tensor) -> None:
         """Measure whatever statistics the encoder needs on instances of many training bags."""
 
+    def embed(self, instances: Tensor) -> Tensor:
+        """`(instances, features)` for other models to learn from."""
+        return self(instances).features
+
 
 class FeatureEncoder(Encoder):
     """Standardises features, then applies one hidden layer unless `width` is 0."""
@@ -106,6 +110,14 @@ class ImageEncoder(Encoder):
         features, maps = zip(*parts, strict=True)
         return Encoded(torch.cat(features), None if maps[0] is None else torch.cat(maps))
 
+    def embed(self, instances: Tensor) -> Tensor:
+        """A score map's scores say little alone, so the features beneath it are added."""
+        features = self(instances).features
+        if not isinstance(self.readout, ScoreMap):
+            return features
+        beneath = [MeanAndMax()(self.backbone(chunk)) for chunk in instances.split(8)]
+        return torch.cat([features, torch.cat(beneath)], dim=1)
+
     def encode(self, images: Tensor) -> Encoded:
         mixed = self.training and images.is_cuda and torch.cuda.is_bf16_supported(False)
         with torch.autocast(images.device.type, torch.bfloat16, enabled=mixed):
@@ -128,13 +140,17 @@ class SmallCNN(nn.Module):
             so that a map's cells stay centred on the pixels that they cover.
     """
 
-    def __init__(self, channels: int, layers: Sequence[tuple[int, int, int]], dims: int = 2) -> None:
+    def __init__(
+        self, channels: int, layers: Sequence[tuple[int, int, int]], dims: int = 2
+    ) -> None:
         super().__init__()
         conv, norm = (nn.Conv2d, nn.BatchNorm2d) if dims == 2 else (nn.Conv3d, nn.BatchNorm3d)
         self.layers = nn.Sequential()
         for width, stride, dilation in layers:
             kernel = 2 + stride
-            self.layers.append(conv(channels, width, kernel, stride, dilation, dilation, bias=False))
+            self.layers.append(
+                conv(channels, width, kernel, stride, dilation, dilation, bias=False)
+            )
             self.layers.extend([norm(width), nn.ReLU(inplace=True)])
             channels = width
         self.width = channels

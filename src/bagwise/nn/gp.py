@@ -143,7 +143,9 @@ class Draws(nn.Module):
     def __init__(self, width: int, stream: int = 0) -> None:
         super().__init__()
         # RandomState is the generator whose numbers NumPy promises never to change.
-        half = np.random.RandomState(stream).randn(self.EVALUATION_DRAWS // 2, 1, self._PLACES, width)
+        half = np.random.RandomState(stream).randn(
+            self.EVALUATION_DRAWS // 2, 1, self._PLACES, width
+        )
         noise = torch.from_numpy(np.concatenate([half, -half])).float()
         self.register_buffer("noise", noise / noise.std(0, correction=0), persistent=False)
 

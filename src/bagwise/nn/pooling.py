@@ -187,3 +187,15 @@ class OverPixels(nn.Module):
             return self.pooling(maps.flatten(2).mT)
         pixels = maps.flatten(3).mT
         return self.pooling(pixels.flatten(1, 2), mask.repeat_interleave(pixels.shape[2], dim=1))
+
+
+class OnLogits(nn.Module):
+    """Lets a pooling of probabilities, such as Noisy-AND, take and give logits."""
+
+    def __init__(self, pooling: nn.Module) -> None:
+        super().__init__()
+        self.pooling = pooling
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        # Squeezed rather than clipped, so that a confident mistake still has a gradient.
+        return (1e-6 + (1 - 2e-6) * self.pooling(_masked(x, mask, 0).sigmoid(), mask)).logit()

@@ -1,0 +1,146 @@
+"""Neural models that are a choice of stages after any encoder."""
+
+import dataclasses
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor, nn
+
+from bagwise.errors import BagwiseError
+from bagwise.imaging.cache import CachedBags
+from bagwise.models.courses import WholeBags
+from bagwise.models.devices import resolve
+from bagwise.models.frozen import cached_features, features_of
+from bagwise.models.neural import NeuralClassifier
+from bagwise.models.results import TrainingSet
+from bagwise.models.settings import Count, Fraction
+from bagwise.models.storage import State
+from bagwise.models.weights import load_weights, weights_of
+from bagwise.nn.encoders import Encoder, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
+from bagwise.nn.network import Network, Output, Stages
+from bagwise.nn.paper_cnn import PaperCNN
+from bagwise.nn.pretrained import PREFIX, PretrainedEncoder
+
+_SMALL_LAYERS = {
+    2: [(16, 2, 1), (32, 2, 1), (32, 1, 1), (48, 2, 1), (48, 1, 1)],
+    3: [(16, 2, 1), (24, 1, 1), (32, 2, 1), (32, 1, 1)],
+}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Composed(NeuralClassifier):
+    """A network that is trained on whole bags, with early stopping.
+
+    Args:
+        encoder: For images: "paper", "small" or "timm/NAME". Unset, CT slices get the paper's
+            CNN and other instances the small one.
+        encoder_weights: A local file of weights for a timm encoder.
+        fine_tune: Train a timm encoder too. Otherwise its features are computed once and cached.
+        width: The hidden layer for features; 0 for none.
+        patience: Epochs without a better validation score before training stops.
+        stop_on: That score: the validation "loss", or its "auc" as in the paper.
+        max_instances: Train on a random sample of this many instances a bag.
+        augment: Apply the task's random flips and jitter. Unset, all but the paper's CNN do.
+    """
+
+    encoder: Annotated[str, Field(pattern=r"^(paper|small|timm/.+)$")] | None = None
+    encoder_weights: str | None = None
+    fine_tune: bool = False
+    width: Annotated[int, Field(ge=0)] = 128
+    dropout: Fraction = 0.3
+    batch_size: Count | None = None
+    patience: Count = 8
+    stop_on: Literal["loss", "auc"] = "loss"
+    max_instances: Count | None = None
+    augment: bool | None = None
+
+    @abstractmethod
+    def _stages(self, width: int, outputs: int) -> Stages: ...
+
+    def _extra_loss(self, output: Output) -> Tensor | float:
+        return 0.0
+
+    @property
+    def _encoder_kind(self) -> str:
+        if len(self.instance_shape_) == 1:
+            return "features"
+        if self.encoder is None:
+            of_slices = self.task_ is not None and self.task_.name in ("ct", "hemorrhage")
+            return "paper" if of_slices else "small"
+        if self.encoder != "small" and len(self.instance_shape_) > 3:
+            raise BagwiseError(f"The encoder {self.encoder} is 2-D. For patches use encoder=small.")
+        if self.encoder.startswith(PREFIX):
+            return "fine-tuned" if self.fine_tune else "frozen"
+        return self.encoder
+
+    def _network(self) -> Network:
+        encoder = self._encoder()
+        return Network(encoder, self._stages(encoder.width, self.outputs_.count))
+
+    def _encoder(self) -> Encoder:
+        channels, *sides = self.instance_shape_
+        match self._encoder_kind:
+            case "features":
+                return FeatureEncoder(channels, self.width, self.dropout)
+            case "frozen":
+                return FeatureEncoder(self.frozen_.width, self.width, self.dropout)
+            case "fine-tuned":
+                return self._pretrained(with_weights=False)
+            case "paper":
+                paper = PaperCNN(channels, sides[0], self.dropout)
+                return ImageEncoder(paper, nn.Flatten(), paper.width)
+        return self._small_encoder(SmallCNN(channels, _SMALL_LAYERS[len(sides)], len(sides)))
+
+    def _small_encoder(self, cnn: SmallCNN) -> Encoder:
+        return ImageEncoder(cnn, MeanAndMax(), 2 * cnn.width)
+
+    def _pretrained(self, *, with_weights: bool) -> PretrainedEncoder:
+        file = self.encoder_weights if with_weights else None
+        return PretrainedEncoder(str(self.encoder), pretrained=with_weights, weights=file)
+
+    def _start(self, network: Network, data: TrainingSet, rng: np.random.Generator) -> None:
+        if self._encoder_kind == "fine-tuned":
+            load_weights(network.encoder, weights_of(self._pretrained(with_weights=True)))
+        super()._start(network, data, rng)
+
+    def _network_data(self, data: TrainingSet) -> TrainingSet:
+        if self._encoder_kind != "frozen":
+            return data
+        assert isinstance(data.bags, CachedBags)
+        self.frozen_: Encoder = self._pretrained(with_weights=True).eval().to(resolve(self.device))
+        return dataclasses.replace(data, bags=cached_features(self.frozen_, data.bags))
+
+    def _encoder_input(self, bag: np.ndarray) -> np.ndarray:
+        return features_of(self.frozen_, bag) if self._encoder_kind == "frozen" else bag
+
+    def _course(self, data: TrainingSet) -> WholeBags:
+        kind = self._encoder_kind
+        of_images = kind not in ("features", "frozen")
+        augments = of_images and (kind != "paper" if self.augment is None else self.augment)
+        return WholeBags(
+            data=data,
+            epochs=self.epochs or 100,
+            learning_rate=self.learning_rate or {"paper": 1e-4, "fine-tuned": 1e-4}.get(kind, 1e-3),
+            weight_decay=self.weight_decay,
+            alpha=self.alpha,
+            patience=self.patience,
+            stop_on=self.stop_on,
+            batch_size=self.batch_size or (4 if of_images else 16),
+            max_instances=self.max_instances,
+            augmentation=self.task_.augmentation if self.task_ and augments else frozenset(),
+            extra_loss=self._extra_loss,
+        )
+
+    def _learned(self) -> State:
+        frozen = weights_of(self.frozen_) if self._encoder_kind == "frozen" else None
+        return super()._learned() | {"frozen": frozen}
+
+    def _restore(self, learned: State) -> None:
+        if learned["frozen"]:
+            device = "cpu" if self.device == "cpu" else resolve("auto")
+            self.frozen_ = self._pretrained(with_weights=False).eval().to(device)
+            load_weights(self.frozen_, learned["frozen"])
+        super()._restore(learned)

@@ -1,0 +1,51 @@
+"""A frozen pretrained encoder, whose features are computed once and cached."""
+
+import dataclasses
+import hashlib
+from typing import ClassVar
+
+import numpy as np
+import torch
+from pydantic import PrivateAttr
+
+from bagwise.errors import RefusedScanError
+from bagwise.imaging.cache import CachedBags, cache_scans
+from bagwise.imaging.task import Instances, Task
+from bagwise.io.scan import Scan
+from bagwise.models.answering import as_tensor
+from bagwise.models.weights import weights_of
+from bagwise.nn.encoders import Encoder
+
+
+@torch.no_grad()
+def features_of(encoder: Encoder, instances: np.ndarray) -> np.ndarray:
+    return encoder(as_tensor([instances], encoder)).features.cpu().numpy()
+
+
+def cached_features(encoder: Encoder, bags: CachedBags) -> CachedBags:
+    cutting, checksum = bags.entries[0].task, hashlib.sha256()
+    for value in weights_of(encoder).values():
+        checksum.update(value.tobytes())
+    task = _Encoded(cutting=repr(cutting), weights=checksum.hexdigest())
+    task._parts = cutting, encoder
+    entries = []
+    for entry in cache_scans([entry.scan for entry in bags.entries], task):
+        if isinstance(entry, RefusedScanError):
+            raise entry
+        entries.append(entry)
+    return CachedBags(entries)
+
+
+class _Encoded(Task):
+    """Cutting followed by encoding. The fields name both, for the cache's key."""
+
+    name: ClassVar[str] = "encoded"
+
+    cutting: str
+    weights: str
+    _parts: tuple[Task, Encoder] = PrivateAttr()
+
+    def cut(self, scan: Scan) -> Instances:
+        task, encoder = self._parts
+        instances = task.cut(scan)
+        return dataclasses.replace(instances, data=features_of(encoder, instances.data))

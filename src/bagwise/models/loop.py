@@ -1,0 +1,213 @@
+"""The one training loop."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bagwise.errors import BagwiseError
+from bagwise.models.courses import Course, Part
+from bagwise.models.devices import seed_torch
+from bagwise.models.storage import State
+from bagwise.models.weights import Weights, load_weights, weights_of
+from bagwise.nn.network import Network
+from bagwise.progress import track
+from bagwise.stats.metrics import auc
+
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
+
+# A GP has far to go from its prior, and its inducing points must keep up with the encoder.
+_GP_RATE_FACTOR = 10
+_LARGEST_GRADIENT = 5.0
+
+
+@dataclass
+class Validation:
+    """Held-out bags: their targets, and a function that gives a network's logits for some."""
+
+    targets: np.ndarray
+    logits: Callable[[Network, np.ndarray], np.ndarray]
+
+
+@dataclass
+class Outcome:
+    """The weights that were kept, their held-out logits, and a row of figures for each epoch."""
+
+    weights: Weights = field(default_factory=dict)
+    held_out: np.ndarray | None = None
+    history: list[dict[str, Any]] = field(default_factory=list)
+    kept_epoch: int = 0
+
+
+class _Objective(nn.Module):
+    """DistributedDataParallel expects one forward call for each backward pass."""
+
+    def __init__(self, network: Network, course: Course[Any]) -> None:
+        super().__init__()
+        self.network, self.course = network, course
+
+    def forward(self, batch: Any) -> Tensor:
+        return self.course.loss(self.network, batch)
+
+
+class Loop:
+    """Trains a network on a course, on whatever devices and processes `fabric` has."""
+
+    def __init__(
+        self,
+        network: Network,
+        course: Course[Any],
+        validation: Validation | None,
+        fabric: "Fabric",
+        seed: tuple[int, ...],
+    ) -> None:
+        self.network, self.course, self.validation = network, course, validation
+        self.fabric, self.seed = fabric, seed
+        self.outcome = Outcome()
+        self.objective = fabric.setup_module(_Objective(network, course), _reapply_compile=False)
+        self.optimizer = _optimizer(network, course.weight_decay)
+
+    def run(self, title: str, after_epoch: Callable[[], None]) -> Outcome:
+        course, outcome = self.course, self.outcome
+        remaining = range(len(outcome.history), course.epochs)
+        for epoch in track(remaining, f"{title}: epochs"):
+            if course.patience is not None and epoch - outcome.kept_epoch >= course.patience:
+                break
+            row = {"epoch": epoch + 1, "loss": self._train_epoch(epoch)}
+            if not np.isfinite(row["loss"]):
+                raise BagwiseError("Training diverged. Lower it with --set learning_rate=VALUE.")
+            self._review(row)
+            after_epoch()
+        load_weights(self.network, outcome.weights)
+        return outcome
+
+    def _train_epoch(self, epoch: int) -> float:
+        fabric, course = self.fabric, self.course
+        rng = np.random.default_rng([*self.seed, epoch])
+        planned = course.steps(self.network.eval(), rng, fabric.world_size)
+        # A process with no part in a step must still join its gradient exchange.
+        steps = [
+            parts[fabric.global_rank :: fabric.world_size] or [parts[0]._replace(share=0.0)]
+            for parts in planned
+        ]
+        batches = _loaded((part for parts in steps for part in parts), fabric.device)
+        self.network.train()
+        total = torch.zeros((), device=fabric.device)
+        for number, parts in enumerate(track(steps, "Steps")):
+            for part in parts:
+                seed_torch(part.seed, fabric.device)
+                with fabric.no_backward_sync(self.objective, enabled=part is not parts[-1]):
+                    loss = self.objective(next(batches)) * (part.share * fabric.world_size)
+                    fabric.backward(loss)
+                total += loss.detach()
+            rate = course.rate((epoch + (number + 0.5) / len(steps)) / course.epochs)
+            self._step(course.learning_rate * rate)
+        return float(torch.as_tensor(fabric.all_reduce(total))) / len(steps)
+
+    def _step(self, rate: float) -> None:
+        groups = self.optimizer.param_groups
+        for group in groups:
+            group["lr"] = rate * group["rate_factor"]
+        parameters = [parameter for group in groups for parameter in group["params"]]
+        nn.utils.clip_grad_norm_(parameters, _LARGEST_GRADIENT, foreach=True)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def _review(self, row: dict[str, Any]) -> None:
+        """Validate, and keep the weights if they are the best so far."""
+        course, outcome = self.course, self.outcome
+        stops_early = course.patience is not None and self.validation is not None
+        logits, row["validation_loss"], row["validation_auc"] = None, None, None
+        # Without early stopping, validation only draws the learning curve.
+        if self.validation and (stops_early or (course.epochs - row["epoch"]) % 4 == 0):
+            logits = self._held_out_logits(self.validation)
+            row["validation_loss"], row["validation_auc"] = _scores(logits, self.validation.targets)
+        outcome.history.append(row)
+        if stops_early and outcome.weights:
+            kept = outcome.history[outcome.kept_epoch - 1]
+            if _badness(row, course.stop_on) >= _badness(kept, course.stop_on):
+                return
+        outcome.weights, outcome.held_out = weights_of(self.network), logits
+        outcome.kept_epoch = row["epoch"]
+
+    def _held_out_logits(self, validation: Validation) -> np.ndarray:
+        fabric = self.fabric
+        logits = np.zeros(validation.targets.shape)
+        own = np.arange(fabric.global_rank, len(logits), fabric.world_size)
+        if len(own):
+            logits[own] = validation.logits(self.network.eval(), own)
+        total = fabric.all_reduce(torch.from_numpy(logits).to(fabric.device), reduce_op="sum")
+        return torch.as_tensor(total).cpu().numpy()
+
+    def state(self) -> State:
+        moments = self.optimizer.state_dict()["state"]
+        return {
+            "weights": weights_of(self.network),
+            "optimizer": [
+                [index, {name: value.cpu().numpy() for name, value in values.items()}]
+                for index, values in moments.items()
+            ],
+            "outcome": vars(self.outcome),
+        }
+
+    def resume(self, state: State) -> None:
+        load_weights(self.network, state["weights"])
+        moments = {
+            index: {name: torch.tensor(value) for name, value in values.items()}
+            for index, values in state["optimizer"]
+        }
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        self.outcome = Outcome(**state["outcome"])
+
+
+def _optimizer(network: Network, weight_decay: float) -> torch.optim.Optimizer:
+    of_gps = [parameter for gp in network.gps for parameter in gp.process.parameters()]
+    taken = set(map(id, of_gps))
+    others = [parameter for parameter in network.parameters() if id(parameter) not in taken]
+    groups = [
+        {"params": [p for p in others if p.ndim > 1], "weight_decay": weight_decay},
+        {"params": [p for p in others if p.ndim <= 1]},
+        {"params": of_gps, "rate_factor": _GP_RATE_FACTOR},
+    ]
+    filled = [{"rate_factor": 1} | group for group in groups if group["params"]]
+    return torch.optim.AdamW(filled, weight_decay=0, fused=True)
+
+
+def _loaded(parts: Iterable[Part[Any]], device: torch.device) -> Iterator[Any]:
+    """The parts' batches. For a GPU they are made ahead; on a CPU that would only share its cores."""
+    if device.type == "cpu":
+        yield from (part.load() for part in parts)
+        return
+
+    def on_device(part: Part[Any]) -> Any:
+        batch = part.load()
+        return type(batch)(*(v.to(device) if isinstance(v, Tensor) else v for v in batch))
+
+    with ThreadPoolExecutor(2) as loaders:
+        pending: deque[Any] = deque()
+        for part in parts:
+            pending.append(loaders.submit(on_device, part))
+            if len(pending) > 4:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _scores(logits: np.ndarray, targets: np.ndarray) -> tuple[float, float | None]:
+    """The cross-entropy a bag, and the first output's AUC where it has both classes."""
+    losses = np.logaddexp(0, np.where(targets == 1, -logits, logits))
+    loss = float(losses[~np.isnan(targets)].sum() / len(targets))
+    known = ~np.isnan(targets[:, 0])
+    truth = targets[known, 0]
+    return loss, auc(truth, logits[known, 0]).value if len(set(truth)) == 2 else None
+
+
+def _badness(row: dict[str, Any], stop_on: str) -> tuple[float, float]:
+    by_auc = -(row["validation_auc"] or 0) if stop_on == "auc" else 0
+    return by_auc, row["validation_loss"]

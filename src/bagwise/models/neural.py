@@ -1,0 +1,283 @@
+"""What all neural models share: ensembles, validation splits, resuming, and starting from a model."""
+
+import copy
+import dataclasses
+import threading
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from bagwise.bags import Bags
+from bagwise.errors import BagwiseError
+from bagwise.imaging.slices import Windows
+from bagwise.imaging.task import Task
+from bagwise.io.scan import Scan
+from bagwise.models.answering import as_tensor, bag_logits, infer
+from bagwise.models.base import Bag, BagClassifier
+from bagwise.models.catalogue import load_model
+from bagwise.models.checkpoint import Checkpoint
+from bagwise.models.courses import Course
+from bagwise.models.devices import Device, fabric_for, resolve, seed_torch
+from bagwise.models.familiarity import Familiarity
+from bagwise.models.results import Inference, TrainingSet
+from bagwise.models.settings import Count, Fraction, NonNegative, Positive, checked_settings
+from bagwise.models.storage import State
+from bagwise.models.weights import Weights, load_weights, weights_of
+from bagwise.nn.network import Network
+
+# Dropout and initial weights come from PyTorch's one global generator.
+_GENERATOR_IN_USE = threading.RLock()
+_MOVING = threading.Lock()
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NeuralClassifier(BagClassifier):
+    """A model made of one or more `Network`s.
+
+    Args:
+        members: Networks in the ensemble. Each holds out another part of the patients.
+        validation_fraction: The share that each holds out, for stopping and calibration.
+        alpha: Train on (1 − α)·CE + α·KL as Pérez-Cano et al. do, instead of on the ELBO.
+        image_size, windows: Settings of the task, for images.
+        init: A model file (or "starter") whose weights and preprocessing training starts from.
+    """
+
+    takes_images: ClassVar[bool] = True
+    takes_several_outputs: ClassVar[bool] = True
+
+    epochs: Count | None = None
+    learning_rate: Positive | None = None
+    weight_decay: NonNegative = 0.01
+    members: Count = 1
+    validation_fraction: Annotated[Fraction, Field(le=0.5)] = 0.25
+    alpha: Fraction | None = None
+    image_size: Count | None = None
+    windows: Windows | None = None
+    init: str | None = None
+    device: Device = "auto"
+
+    @abstractmethod
+    def _network(self) -> Network:
+        """An untrained network for `instance_shape_` and `outputs_`."""
+
+    @abstractmethod
+    def _course(self, data: TrainingSet) -> Course[Any]: ...
+
+    def _network_input(self, bag: np.ndarray) -> np.ndarray:
+        """One bag's instances as the network takes them."""
+        return bag
+
+    def _start(self, network: Network, data: TrainingSet, rng: np.random.Generator) -> None:
+        """Fit the scales and inducing points of a new network to instances of many bags."""
+        wanted = 4096 if data.bags[0].ndim == 2 else 96
+        chosen = rng.permutation(len(data.targets))[: wanted // 4]
+        bags = (self._network_input(data.bags[bag]) for bag in chosen)
+        each = -(-wanted // len(chosen))
+        sample = np.concatenate([bag[rng.permutation(len(bag))[:each]] for bag in bags])
+        instances = as_tensor([rng.permutation(sample)], network)
+        network.encoder.start_from(instances)
+        if network.gps:
+            with torch.no_grad():
+                network.eval().start_gps(network.encoder(instances).features)
+
+    def _task_settings(self, kind: type[Task]) -> dict[str, Any]:
+        own = {"image_size": self.image_size, "windows": self.windows}
+        return super()._task_settings(kind) | {k: v for k, v in own.items() if v is not None}
+
+    def task_for(self, scans: Sequence[Scan]) -> Task:
+        if self.init is None:
+            return super().task_for(scans)
+        task = self._source().task_
+        if task is None:
+            raise BagwiseError(f"{self.init} was trained on feature bags, so it cannot read scans.")
+        wanted = type(task)(**task.model_dump() | self._task_settings(type(task)))
+        if wanted != task:
+            raise BagwiseError(f"init keeps the preprocessing of {self.init}. Do not set another.")
+        return task.adapted_to([scan for scan in scans if not scan.refusal])
+
+    def _source(self) -> "NeuralClassifier":
+        assert self.init is not None
+        source = load_model(self.init)
+        if not isinstance(source, type(self)):
+            raise BagwiseError(f"{self.init} holds a {source.name} model, not {self.name}.")
+        return source
+
+    def _fit(self, data: TrainingSet) -> np.ndarray:
+        self.by_maximum_ = False
+        self.familiarity_ = Familiarity.of(data.bags) if len(self.instance_shape_) > 1 else None
+        data = self._network_data(data)
+        starts = self._inherited_weights(data) if self.init else []
+        gpus = [torch.cuda.current_device()] if resolve(self.device) == "cuda" else []
+        repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
+        with _GENERATOR_IN_USE, torch.random.fork_rng(gpus), repeatable:
+            return self._train_members(data, starts)
+
+    def _network_data(self, data: TrainingSet) -> TrainingSet:
+        return data
+
+    def _inherited_weights(self, data: TrainingSet) -> list[Weights]:
+        source = self._source()
+        if source.instance_shape_ != self.instance_shape_:
+            raise BagwiseError(
+                f"{self.init} takes instances of shape {source.instance_shape_}, "
+                f"and these have {self.instance_shape_}."
+            )
+        if seen := len(source.training_digests_ & self.training_digests_):
+            self.notes_.append(
+                f"The initial model was trained on {seen} of these scans, so the held-out figures "
+                "and the calibration are optimistic."
+            )
+        self.training_digests_ |= source.training_digests_
+        return [weights_of(network) for network in source.networks_]
+
+    def _train_members(self, data: TrainingSet, starts: list[Weights]) -> np.ndarray:
+        from bagwise.models.loop import Loop, Outcome, Validation
+
+        fabric = fabric_for(self.device)
+        inherited = [float(value.sum()) for weights in starts for value in weights.values()]
+        settings = checked_settings(type(self), self.get_params())
+        checkpoint = Checkpoint([self.name, repr(self.task_), settings, inherited], data)
+        saved = fabric.broadcast(checkpoint.load() if fabric.is_global_zero else None)
+        outcomes = [Outcome(**outcome) for outcome in saved["finished"]] if saved else []
+        splits = self._splits(data)
+        for member, (kept, held) in list(enumerate(splits))[len(outcomes) :]:
+            rng = np.random.default_rng([self.random_state, member])
+            seed_torch(int(rng.integers(2**31)), fabric.device)
+            network, training = self._network().to(fabric.device), data.take(kept)
+            if starts:
+                _inherit(network, starts[member % len(starts)])
+            else:
+                self._start(network, training, rng)
+            validation = Validation(data.targets[held], partial(self._logits, data, held))
+            course, seed = self._course(training), (self.random_state, member)
+            loop = Loop(network, course, validation if len(held) else None, fabric, seed)
+            if saved and member == len(saved["finished"]):
+                loop.resume(saved["running"])
+                self.notes_.append(
+                    f"Training went on from epoch {len(loop.outcome.history)} of network "
+                    f"{member + 1}, where an earlier run had stopped."
+                )
+
+            def state(loop: Loop = loop) -> State:
+                return {"finished": [vars(done) for done in outcomes], "running": loop.state()}
+
+            keep = partial(checkpoint.save, state) if fabric.is_global_zero else lambda: None
+            outcomes.append(loop.run(f"Network {member + 1} of {len(splits)}", keep))
+        fabric.barrier()
+        checkpoint.remove()
+
+        self._set_networks([outcome.weights for outcome in outcomes])
+        self.history_ = [
+            {"member": member} | row for member, done in enumerate(outcomes) for row in done.history
+        ]
+        held_out = np.full(data.targets.shape, np.nan)
+        for (_, held), outcome in zip(splits, outcomes, strict=True):
+            if outcome.held_out is not None:
+                held_out[held] = outcome.held_out
+        return held_out
+
+    def _splits(self, data: TrainingSet) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The training and validation bags of each member."""
+        splits = []
+        if self.validation_fraction:
+            folds = max(self.members, round(1 / self.validation_fraction))
+            splits = data.splits(folds, seed=self.random_state)
+        splits = splits or [(np.arange(len(data.targets)), np.arange(0))]
+        return [splits[member % len(splits)] for member in range(self.members)]
+
+    def _logits(
+        self, data: TrainingSet, held: np.ndarray, network: Network, which: np.ndarray
+    ) -> np.ndarray:
+        return bag_logits(network, (self._network_input(data.bags[bag]) for bag in held[which]))
+
+    def _set_networks(self, members: Sequence[Weights]) -> None:
+        with _GENERATOR_IN_USE, torch.random.fork_rng([]):
+            self.networks_ = [self._network().eval().requires_grad_(False) for _ in members]
+        for network, weights in zip(self.networks_, members, strict=True):
+            load_weights(network, weights)
+
+    def _networks_on_device(self) -> list[Network]:
+        device = "cpu" if self.device == "cpu" else resolve("auto")
+        with _MOVING:
+            if next(self.networks_[0].parameters()).device.type != device:
+                for network in self.networks_:
+                    network.to(device)
+        return self.networks_
+
+    def _infer(self, bags: Bags) -> list[Inference]:
+        inputs = (self._encoder_input(bag) for bag in bags)
+        networks = self._networks_on_device()
+        inferences = infer(networks, inputs, self.outputs_, by_maximum=self.by_maximum_)
+        if self.familiarity_ is None:
+            return inferences
+        return [
+            dataclasses.replace(inference, unfamiliar=self.familiarity_.objection(bag))
+            for inference, bag in zip(inferences, bags, strict=True)
+        ]
+
+    def _encoder_input(self, bag: np.ndarray) -> np.ndarray:
+        """As `_network_input`, for a bag that has not been through `_network_data`."""
+        return self._network_input(bag)
+
+    def embed(self, bag: Bag) -> np.ndarray:
+        """`(instances, features)`: what each network makes of each instance, side by side."""
+        self._require_fitted()
+        data = self.cut(bag).data if isinstance(bag, Scan) else self._checked_features([bag])[0]
+        return self.embed_instances(data)
+
+    @torch.no_grad()
+    def embed_instances(self, instances: np.ndarray) -> np.ndarray:
+        """`embed` for a bag that is already cut and checked."""
+        networks = self._networks_on_device()
+        x = as_tensor([self._encoder_input(instances)], networks[0])
+        return torch.cat([network.encoder.embed(x) for network in networks], dim=1).cpu().numpy()
+
+    def with_max_pooling(self) -> Self:
+        """A copy that answers with each bag's highest instance, without retraining."""
+        self._require_fitted()
+        swapped = copy.copy(self)
+        swapped.by_maximum_ = True
+        return swapped
+
+    def state(self) -> State:
+        state = super().state()
+        # A folder's name could tell of a patient or a user.
+        for name in {"init", "encoder_weights"} & state["settings"].keys():
+            if path := state["settings"][name]:
+                state["settings"][name] = Path(path).name
+        return state
+
+    def _learned(self) -> State:
+        return {
+            "networks": [weights_of(network) for network in self.networks_],
+            "familiarity": self.familiarity_ and vars(self.familiarity_),
+            "by_maximum": self.by_maximum_,
+            "history": self.history_,
+        }
+
+    def _restore(self, learned: State) -> None:
+        self._set_networks(learned["networks"])
+        self.familiarity_ = learned["familiarity"] and Familiarity(**learned["familiarity"])
+        self.by_maximum_, self.history_ = learned["by_maximum"], learned["history"]
+
+
+def _inherit(network: Network, source: Weights) -> None:
+    """Take the source's weights. Outputs beyond its first start as copies of that one."""
+    weights = weights_of(network)
+    if weights.keys() != source.keys():
+        raise BagwiseError("init needs the same architecture settings as the model it names.")
+    for name, value in source.items():
+        if value.shape == weights[name].shape:
+            weights[name] = value
+        elif name.startswith("encoder.readout.score."):
+            weights[name][:] = value[0]
+        elif name.startswith("encoder."):
+            raise BagwiseError("init needs the same encoder settings as the model it names.")
+    load_weights(network, weights)
