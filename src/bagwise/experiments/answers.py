@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from bagwise.imaging.coverage import best_instances
 from bagwise.io.scan import Scan
 from bagwise.models.base import Bag, BagClassifier
 from bagwise.models.results import Explanation
 from bagwise.parallel import spread
+
+_NOTHING = np.empty(0)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -20,8 +23,9 @@ class Answers:
 
     Attributes:
         called: `(bags, classes)`: whether each column of `probabilities` was predicted.
-        slice_scores: For each slice, the highest score of the instances that cover it, or NaN.
-            The slices of a feature bag are its instances.
+        slice_scores: For each slice, the highest score of the instances that cover it, or 0.
+            The slices of a feature bag or of a single picture are its instances.
+        spans, attention: Empty for feature bags, and for models without attention.
     """
 
     probability: np.ndarray
@@ -32,14 +36,16 @@ class Answers:
     doubts: list[str | None]
     scores: list[np.ndarray]
     slice_scores: list[np.ndarray]
+    spans: list[np.ndarray]
+    attention: list[np.ndarray]
 
     @classmethod
     def of(cls, model: BagClassifier, bags: Sequence[Bag]) -> "Answers":
         if scans := [bag for bag in bags if isinstance(bag, Scan)]:
-            pairs = list(spread(partial(_explain_scan, model), scans, "Predicting"))
+            found = list(spread(partial(_explain_scan, model), scans, "Predicting"))
         else:
-            pairs = [(answer, answer.scores) for answer in model.explain_all(bags)]
-        answers = [answer for answer, _ in pairs]
+            found = [(answer, answer.scores, _NOTHING) for answer in model.explain_all(bags)]
+        answers, slice_scores, spans = map(list, zip(*found, strict=True))
         predictions = np.array([answer.prediction for answer in answers])
         if predictions.ndim == 1:
             predictions = predictions[:, None] == model.classes_
@@ -51,7 +57,9 @@ class Answers:
             called=predictions.astype(bool),
             doubts=[answer.doubt for answer in answers],
             scores=[answer.scores for answer in answers],
-            slice_scores=[scores for _, scores in pairs],
+            slice_scores=slice_scores,
+            spans=spans,
+            attention=[_NOTHING if a.attention is None else a.attention for a in answers],
         )
 
     @classmethod
@@ -75,11 +83,15 @@ class Answers:
         return np.array([doubt is not None for doubt in self.doubts]) & ~self.positive
 
 
-def _explain_scan(model: BagClassifier, scan: Scan) -> tuple[Explanation, np.ndarray]:
+def _explain_scan(model: BagClassifier, scan: Scan) -> tuple[Explanation, np.ndarray, np.ndarray]:
     answer = model.explain(scan)
     assert answer.instances is not None
-    spans = answer.instances.spans
-    by_slice = np.full(max(len(scan.sources), spans.max()), np.nan)
-    for (first, end), score in zip(spans, answer.scores, strict=True):
-        by_slice[first:end] = np.fmax(by_slice[first:end], score)
-    return dataclasses.replace(answer, instances=None, heatmaps=None), by_slice
+    by_slice = answer.scores
+    if len(scan.sources) > 1:
+        best = best_instances(answer.scores, answer.instances.spans, len(scan.sources))
+        by_slice = np.append(answer.scores, np.zeros(1, answer.scores.dtype))[best]
+    return (
+        dataclasses.replace(answer, instances=None, heatmaps=None),
+        by_slice,
+        answer.instances.spans,
+    )

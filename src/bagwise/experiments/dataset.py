@@ -39,9 +39,19 @@ class Dataset:
 
     @classmethod
     def of(
-        cls, bags: Iterable[Bag], y: Any, groups: Iterable[Any] | None, model: BagClassifier
+        cls,
+        bags: Iterable[Bag],
+        y: Any,
+        groups: Iterable[Any] | None,
+        model: BagClassifier,
+        *,
+        training: int | None = None,
     ) -> "Dataset":
-        """`model` says which label is positive, and how to cut scans to find identical ones."""
+        """`model` says which label is positive, and how to cut scans to find identical ones.
+
+        Args:
+            training: How many of the bags come before those of an external test set.
+        """
         listed = list(bags)
         patients = [None] * len(listed) if groups is None else list(groups)
         for what, count in {"labels": len(y), "groups": len(patients)}.items():
@@ -49,7 +59,7 @@ class Dataset:
                 raise BagwiseError(f"There are {len(listed)} bags but {count} {what}.")
         held: Bags | list[Scan]
         if scans := [bag for bag in listed if isinstance(bag, Scan)]:
-            task = model.task_for(scans)
+            task = model.task_for(scans[:training])
             held, names_finding = scans, task.names_finding
             digests = _digests(scans, task)
             contents = [scan.fingerprint for scan in scans]

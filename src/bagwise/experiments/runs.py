@@ -9,9 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import joblib
 from sklearn.base import clone
 
 from bagwise.bags import Bags
@@ -29,7 +28,7 @@ from bagwise.version import __version__
 _SECONDS_WORTH_WORKERS = 10.0
 _SCANS_WORTH_WORKERS = 40
 _VALUES_WORTH_WORKERS = 5_000_000
-_RAGGED = ("scores", "slice_scores")
+_RAGGED = ("scores", "slice_scores", "spans", "attention")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +59,7 @@ class Outcome:
 
     answers: list[Answers]
     seconds: float
+    thresholds: list[float]
     notes: list[str]
     versions: dict[str, str]
     kept: bool = False
@@ -75,16 +75,17 @@ def run_all(
         with suppress(BagwiseError):
             if path:
                 outcomes[number] = _read(path)
-    waiting = [number for number in range(len(runs)) if number not in outcomes]
-    finished = _perform_all([runs[number] for number in waiting], data, on_cluster)
-    for number, outcome in zip(waiting, finished, strict=True):
+    waiting = [(number, run) for number, run in enumerate(runs) if number not in outcomes]
+    for number, outcome in _perform_all(waiting, data, on_cluster):
         outcomes[number] = outcome
         if path := paths[number]:
             _write(path, outcome)
     return [outcomes[number] for number in range(len(runs))]
 
 
-def _perform_all(runs: list[Run], data: Dataset, on_cluster: bool) -> Iterator[Outcome]:
+def _perform_all(
+    jobs: list[tuple[int, Run]], data: Dataset, on_cluster: bool
+) -> Iterator[tuple[int, Outcome]]:
     """Run here until workers would pay for themselves, then hand them the rest.
 
     Workers are processes, because neural models seed PyTorch's one global generator.
@@ -93,17 +94,17 @@ def _perform_all(runs: list[Run], data: Dataset, on_cluster: bool) -> Iterator[O
         heavy = data.bags.instances.size >= _VALUES_WORTH_WORKERS
     else:
         heavy = len(data) >= _SCANS_WORTH_WORKERS
-    has_workers = joblib.cpu_count() > 1 and not _has_gpu()
-    done = 0
-    for run in track(runs, "Runs"):
-        if on_cluster or (heavy and has_workers and len(runs) - done > 1):
+    left = len(jobs)
+    for job in track(jobs, "Runs"):
+        if on_cluster or (heavy and not _has_gpu()):
             break
-        outcome = _perform(data, run)
-        yield outcome
-        done += 1
-        heavy = outcome.seconds * (len(runs) - done) > _SECONDS_WORTH_WORKERS
-    if runs[done:]:
-        yield from spread(partial(_perform_alone, data), runs[done:], "Runs", prefer="processes")
+        number, outcome = _perform(data, job)
+        yield number, outcome
+        left -= 1
+        heavy = outcome.seconds * left > _SECONDS_WORTH_WORKERS
+    if left:
+        work = partial(_perform, data)
+        yield from spread(work, jobs[-left:], "Runs", prefer="processes", ordered=False)
 
 
 def _has_gpu() -> bool:
@@ -111,19 +112,15 @@ def _has_gpu() -> bool:
     return "torch" in sys.modules and sys.modules["torch"].cuda.is_available()
 
 
-def _perform_alone(data: Dataset, run: Run) -> Outcome:
-    """Every core has a worker, so a worker starts no threads of its own."""
-    with joblib.parallel_config(backend="sequential"):
-        return _perform(data, run)
-
-
-def _perform(data: Dataset, run: Run) -> Outcome:
+def _perform(data: Dataset, job: tuple[int, Run]) -> tuple[int, Outcome]:
+    number, run = job
     start, train = time.perf_counter(), run.split.train
     model = clone(run.model).set_params(random_state=run.model.random_state + run.split.repeat)
     model.fit(data.take(train), data.y.take(train, axis=0), groups=data.groups[train])
-    fitted = [model, model.with_max_pooling()] if run.max_pooling else [model]
+    fitted = [model, cast(Any, model).with_max_pooling()] if run.max_pooling else [model]
     answers = [Answers.of(variant, data.take(run.split.test)) for variant in fitted]
-    return Outcome(answers, time.perf_counter() - start, model.notes_, model.versions_)
+    seconds, thresholds = time.perf_counter() - start, model.decision_.thresholds.tolist()
+    return number, Outcome(answers, seconds, thresholds, model.notes_, model.versions_)
 
 
 def _write(path: Path, outcome: Outcome) -> None:
