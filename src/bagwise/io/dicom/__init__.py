@@ -1,0 +1,1 @@
+"""DICOM files to scans: headers, the choice of a series, and pixels."""

@@ -1,0 +1,146 @@
+"""DICOM elements as raw bytes.
+
+pydicom finds the elements. Converting them to its value types would take several times as long,
+and would warn about, and so print, every value that breaks the standard.
+"""
+
+import math
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO, NamedTuple
+
+from pydicom.charset import convert_encodings, decode_bytes
+from pydicom.datadict import tag_for_keyword
+from pydicom.dataelem import RawDataElement
+from pydicom.dataset import Dataset
+from pydicom.filereader import read_partial
+from pydicom.uid import DeflatedExplicitVRLittleEndian
+
+from bagwise.io import limits
+
+Raw = Mapping[str, bytes]
+UNDEFINED_LENGTH = 0xFFFFFFFF
+_PIXEL_DATA = 0x7FE00010
+_FUNCTIONAL_GROUPS = (
+    *("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence"),
+    *("PixelValueTransformationSequence", "FrameContentSequence", "CTImageFrameTypeSequence"),
+    *("CTReconstructionSequence", "ContrastBolusUsageSequence", "FrameAnatomySequence"),
+)
+
+
+class Parsed(NamedTuple):
+    """A file up to its pixel data, which begin at `offset`. That is None if there are none."""
+
+    dataset: Any
+    syntax: str
+    sop_class: str
+    offset: int | None
+    length: int
+
+
+def tags_of(*keywords: str) -> dict[int, str]:
+    return {tag_for_keyword(keyword) or 0: keyword for keyword in keywords}
+
+
+def parse(stream: BinaryIO) -> Parsed:
+    _refuse_deflate_bomb(stream)
+    lengths = []
+
+    def at_pixels(tag: int, vr: str | None, length: int) -> bool:
+        if tag >> 16 == 0x7FE0 and int(tag) == _PIXEL_DATA:
+            lengths.append(length)
+            return True
+        return False
+
+    dataset = read_partial(stream, at_pixels, defer_size=2**26, force=True)
+    meta = raw_values(dataset.file_meta, _META)
+    syntax = code(meta, "TransferSyntaxUID")
+    little_endian = dataset.original_encoding[1]
+    if not syntax:
+        syntax = "1.2.840.10008.1.2" if little_endian else "1.2.840.10008.1.2.2"
+    offset = None
+    if lengths and syntax == DeflatedExplicitVRLittleEndian:
+        offset = 0
+    elif lengths:
+        start = stream.tell()
+        # Some files mislabel their encoding, so the element itself says if it has a VR.
+        offset = start + (12 if stream.read(8)[4:] in (b"OW\0\0", b"OB\0\0", b"UN\0\0") else 8)
+    sop_class = code(meta, "MediaStorageSOPClassUID")
+    return Parsed(dataset, syntax, sop_class, offset, lengths[-1] if lengths else 0)
+
+
+_META = tags_of("TransferSyntaxUID", "MediaStorageSOPClassUID")
+
+
+def _refuse_deflate_bomb(stream: BinaryIO) -> None:
+    """pydicom inflates a deflated file whole, whatever its size."""
+    head = stream.read(1024)
+    if DeflatedExplicitVRLittleEndian.encode() in head:
+        stream.seek(144 + int.from_bytes(head[140:144], "little"))
+        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+        while chunk := stream.read(16384):
+            size += len(inflater.decompress(chunk))
+            if size > limits.DEFLATED_BYTES:
+                raise MemoryError
+    stream.seek(0)
+
+
+def raw_values(dataset: Dataset, wanted: Mapping[int, str]) -> dict[str, bytes]:
+    """The wanted elements that are there and whole. A sequence with items gives `b"1"`."""
+    values = {}
+    for tag, element in dataset.items():
+        if keyword := wanted.get(int(tag)):
+            value = element.value
+            if not value:
+                continue
+            if not isinstance(element, RawDataElement):
+                values[keyword] = b"1" if element.VR == "SQ" else _as_bytes(value)
+            elif len(value) == element.length:
+                values[keyword] = value
+    return values
+
+
+def _as_bytes(value: Any) -> bytes:
+    return (value if isinstance(value, str) else "\\".join(map(str, value))).encode()
+
+
+def frame_values(dataset: Dataset, wanted: Mapping[int, str]) -> Iterator[dict[str, bytes]]:
+    """For each frame of an enhanced image, its own functional groups over the shared ones."""
+
+    def flat(item: Dataset) -> dict[str, bytes]:
+        values = {}
+        for keyword in _FUNCTIONAL_GROUPS:
+            for group in (item.get(keyword) or [])[:1]:
+                values.update(raw_values(group, wanted))
+        return values
+
+    shared = flat((dataset.get("SharedFunctionalGroupsSequence") or [Dataset()])[0])
+    for item in dataset.get("PerFrameFunctionalGroupsSequence") or []:
+        yield shared | flat(item)
+
+
+def code(raw: Raw, keyword: str) -> str:
+    return raw.get(keyword, b"").decode("latin-1").strip(" \0")
+
+
+def text(raw: Raw, keyword: str) -> str:
+    """A value in the file's own character set."""
+    value = raw.get(keyword, b"")
+    if value.isascii() and b"\x1b" not in value:
+        return code(raw, keyword)
+    encodings = convert_encodings(code(raw, "SpecificCharacterSet").split("\\"))
+    return decode_bytes(value, encodings, {0x5E, 0x3D, 0x5C}).strip(" \0")
+
+
+def numbers(raw: Raw, keyword: str, count: int) -> tuple[float, ...] | None:
+    """Exactly `count` finite numbers from a decimal string, or None."""
+    try:
+        values = tuple(map(float, raw[keyword].rstrip(b"\0").replace(b",", b".").split(b"\\")))
+    except (KeyError, ValueError):
+        return None
+    return values if len(values) == count and math.isfinite(sum(values)) else None
+
+
+def number(raw: Raw, keyword: str) -> float | None:
+    values = numbers(raw, keyword, 1)
+    return values[0] if values else None

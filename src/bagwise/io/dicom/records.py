@@ -1,0 +1,94 @@
+"""What is kept of a DICOM header: plain values, and no patient's name, birth date or ID."""
+
+from typing import NamedTuple
+
+BIG_ENDIAN = "1.2.840.10008.1.2.2"
+DEFLATED = "1.2.840.10008.1.2.1.99"
+
+
+class Study(NamedTuple):
+    """`uid` can be shown. The other fields are concealed names, or `""` if unknown."""
+
+    uid: str
+    uid_alias: str
+    patient: str
+    accession: str
+    patient_is_placeholder: bool
+
+
+class Series(NamedTuple):
+    """What decides whether a frame belongs with others, and how good they are.
+
+    Attributes:
+        unusable: Why such frames are never read, as a noun phrase; `""` for CT in HU.
+    """
+
+    uid: str
+    number: str
+    description: str
+    kernel: str
+    body_part: str
+    agent: bool
+    derived: bool
+    lossy: bool
+    unusable: str
+    thickness: float | None
+    orientation: tuple[float, ...] | None
+    spacing: tuple[float, ...] | None
+
+
+class Encoding(NamedTuple):
+    """How bytes become Hounsfield units.
+
+    Attributes:
+        padding: The lowest and highest stored value that mark the outside of the image.
+    """
+
+    syntax: str
+    rows: int
+    columns: int
+    frames: int
+    bits_allocated: int
+    bits_stored: int
+    signed: bool
+    slope: float
+    intercept: float
+    rescale_stated: bool
+    padding: tuple[int, ...] | None
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.rows * self.columns * self.bits_allocated // 8
+
+
+class Frame(NamedTuple):
+    """One image of a file.
+
+    Attributes:
+        offset: Where the file's pixel data begin; None if they are missing or cut short.
+        challenge_id: The slice's name in the RSNA 2019 label sheet, if it has one.
+    """
+
+    study: Study
+    series: Series
+    encoding: Encoding
+    place: int
+    offset: int | None
+    compressed: bool
+    position: tuple[float, ...] | None
+    instance: float | None
+    acquisition: float | None
+    challenge_id: str
+
+
+class Header(NamedTuple):
+    """A file's kind and, for DICOM, its frames.
+
+    Attributes:
+        kind: `dicom`, `nifti`, `picture`, `damaged` (DICOM), `zip`, `other` or `unknown`.
+        private: The depths at which the file's path shows the patient's name or birth date.
+    """
+
+    kind: str
+    frames: tuple[Frame, ...] = ()
+    private: tuple[int, ...] = ()
