@@ -60,13 +60,13 @@ class Dataset:
         held: Bags | list[Scan]
         if scans := [bag for bag in listed if isinstance(bag, Scan)]:
             task = model.task_for(scans[:training])
-            held, names_finding = scans, task.names_finding
+            held, names_any = scans, task.names_any
             digests = _digests(scans, task)
             contents = [scan.fingerprint for scan in scans]
         else:
-            held, names_finding = Bags.of_features(listed), Task.names_finding
+            held, names_any = Bags.of_features(listed), Task.names_any
             contents = digests = [digest(bag) for bag in held]
-        outputs, targets = encode_labels(y, model.pos_label, names_finding)
+        outputs, targets = encode_labels(y, model.pos_label, names_any)
         linked = link_groups(patients, digests, [scan.patient for scan in scans])
         labels = y if hasattr(y, "columns") else np.asarray(y)
         return cls(held, labels, outputs, targets, linked, contents)

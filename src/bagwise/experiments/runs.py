@@ -40,8 +40,10 @@ class Run:
     max_pooling: bool = False
 
     def key(self, data: Dataset) -> str:
-        split = self.split
-        parts = [__version__, data.key, self.model.name, self.model.get_params(deep=False)]
+        split, settings = self.split, self.model.get_params(deep=False)
+        # A setting may name a file of weights, which can change under the same name.
+        files = [Path(value) for value in settings.values() if isinstance(value, str) and Path(value).is_file()]
+        parts = [__version__, data.key, self.model.name, settings, [file.stat().st_mtime for file in files]]
         parts += [split.train.tolist(), split.test.tolist(), split.repeat, self.max_pooling]
         text = json.dumps(parts, sort_keys=True, default=str)
         return hashlib.sha256(text.encode()).hexdigest()[:32]
