@@ -1,2 +1,51 @@
-def embed() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bagwise.cli import options
+from bagwise.cli.output import finish, progress, say
+
+
+def embed(
+    model: Annotated[str, Argument(metavar="MODEL", help="A neural model's file, or `starter`.")],
+    data: options.Data,
+    output: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="FEATURES",
+            help="A .csv or .parquet file, or a new folder for .npy files.",
+        ),
+    ],
+    labels: options.Labels = None,
+    image_window: options.ImageWindow = None,
+    series: options.Series = None,
+    masks: options.Masks = None,
+    id_column: options.IdColumn = None,
+    label_column: options.LabelColumns = None,
+    group_column: options.GroupColumn = None,
+    positive: options.PositiveLabel = None,
+    classes: options.Classes = None,
+    per_patient: options.PerPatient = False,
+) -> None:
+    """Write a model's features of each slice as feature bags, for any model to learn from."""
+    from bagwise.workflows.embed import embed as workflow
+
+    with progress():
+        done = workflow(
+            model,
+            data,
+            output,
+            labels=labels,
+            reading=options.reading(image_window, series, masks),
+            columns=options.columns(
+                id_column, label_column, group_column, positive, classes, per_patient
+            ),
+        )
+    say(f"Bags: {done.bags:,}, with {done.instances:,} instances of {done.features:,} features.")
+    for note in done.notes:
+        say(note)
+    say(f"Features: {output}")
+    finish(done.refused)

@@ -12,7 +12,14 @@ from bagwise.io.features_bags import FeatureBags
 from bagwise.io.features_folder import bag_files, read_folder, write_folder
 from bagwise.io.outcomes import truth_of
 
-__all__ = ["FeatureBags", "check_destination", "is_feature_data", "read_bags", "write_bags"]
+__all__ = [
+    "FeatureBags",
+    "check_destination",
+    "is_feature_data",
+    "label_copies",
+    "read_bags",
+    "write_bags",
+]
 
 _PARQUET = {".parquet", ".pq"}
 _TABLES = {".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".arff", *_PARQUET}
@@ -53,7 +60,7 @@ def read_bags(
         else:
             table = features_sources.read_sheet(path, id_column, set_aside)
         bags = bags_of_table(table, path, id_column, set_aside)
-    return dataclasses.replace(bags, notes=bags.notes + _label_copies(bags))
+    return dataclasses.replace(bags, notes=bags.notes + label_copies(bags, bags.labels or []))
 
 
 def check_destination(path: PathLike) -> None:
@@ -88,9 +95,13 @@ def write_bags(
     write_long_table(path, text, bags, parquet=path.suffix.lower() in _PARQUET)
 
 
-def _label_copies(bags: FeatureBags) -> list[str]:
-    """A note for each feature that has one value in each class, and another in the next."""
-    labels = [str(truth_of(x)) if truth_of(x) is not None else x for x in bags.labels or []]
+def label_copies(bags: FeatureBags, labels: Sequence[str]) -> list[str]:
+    """A note for each feature that has one value in each class, and another in the next.
+
+    Args:
+        labels: One for each bag, `""` where it is unknown.
+    """
+    labels = [label if truth_of(label) is None else str(truth_of(label)) for label in labels]
     known = np.flatnonzero([label != "" for label in labels])
     if len(known) < _FEWEST_BAGS_FOR_A_LEAK:
         return []

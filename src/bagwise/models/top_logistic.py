@@ -21,7 +21,8 @@ _STEPS = 50
 class TopLogistic(BagClassifier):
     """A bag's logit is the mean of the k largest of w'x + b, on standardised features.
 
-    The loss has local minima, so the fit starts from the convex one on the bags' means.
+    The loss has local minima, so the fit starts from the convex one on the bags' means. New
+    values are clipped to the training range: a rare feature can lie hundreds of deviations out.
 
     Args:
         k: The number of instances that count.
@@ -37,6 +38,7 @@ class TopLogistic(BagClassifier):
         bags = data.features
         self.scaling_ = Scaling.fit(bags.instances)
         scaled = self.scaling_(bags.instances, np.float32)
+        self.range_ = np.array([scaled.min(axis=0), scaled.max(axis=0)])
         means = np.array([bag.mean(axis=0) for bag in bags.split(scaled)])
         precision = self.scaling_.width / self.prior_scale**2
 
@@ -61,13 +63,14 @@ class TopLogistic(BagClassifier):
         self.function_ = Expansion(None, line[:-1], float(line[-1]), 0.0)
 
     def _infer(self, bags: Bags) -> list[Inference]:
-        logits = self.function_(self.scaling_(bags.instances))
+        logits = self.function_(self.scaling_(bags.instances).clip(*self.range_))
         answers = zip(mean_of_top(logits, bags, self.k)[:, None], bags.split(logits), strict=True)
         return [Inference(logits=logit, scores=expit(own)) for logit, own in answers]
 
     def _learned(self) -> State:
-        return {"scaling": asdict(self.scaling_), "function": asdict(self.function_)}
+        parts = {"scaling": asdict(self.scaling_), "function": asdict(self.function_)}
+        return parts | {"range": self.range_}
 
     def _restore(self, learned: State) -> None:
-        self.scaling_ = Scaling(**learned["scaling"])
+        self.scaling_, self.range_ = Scaling(**learned["scaling"]), learned["range"]
         self.function_ = Expansion(**learned["function"])
