@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
+# Ends the kind of an alias that conceals a patient's name or birth date.
+PERSONAL = " personal"
 _CONCEALED = re.compile(r"sha256:([0-9a-f]{16}):([0-9a-f]{16})")
 _EXTENSION = re.compile(r"\.(nii(\.gz)?|dcm|dicom|ima|zip|png|jpe?g|bmp|tiff?|npy|h5)$", re.I)
 
@@ -32,6 +34,11 @@ class Identity:
     def of(cls, scan: Named) -> Self:
         return cls(scan.id, dict(scan.aliases), scan.patient)
 
+    @classmethod
+    def of_bag(cls, name: str, patient: str) -> Self:
+        aliases = {"PatientID": conceal(patient)} if patient else {}
+        return cls(name, aliases, patient_key(patient))
+
 
 def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
@@ -47,6 +54,11 @@ def match_keys(name: str) -> tuple[str, str]:
     if concealed := _CONCEALED.fullmatch(name):
         return concealed[1], concealed[2]
     return digest_of(unicodedata.normalize("NFC", name.strip())), digest_of(_loosely(name))
+
+
+def patient_key(name: str) -> str | None:
+    """Equal for all spellings of a patient's ID: joining two patients is safer than parting one."""
+    return match_keys(name)[1] if name else None
 
 
 def without_extension(name: str) -> str:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from bagwise.io.identity import conceal, digest_of, without_extension
+from bagwise.io.identity import PERSONAL, conceal, digest_of, without_extension
 from bagwise.io.tree import File, Parts
 
 _MOST_FOLDERS = 8
@@ -60,7 +60,7 @@ def name_scans(claims: Sequence[Claim], private: Collection[Parts] = ()) -> list
             for options in choices
         ]
     return [
-        Name(options[0], _aliases(claim, home, holders), private)
+        Name(options[0], _aliases(claim, home, holders, private), private)
         for claim, home, options in zip(claims, homes, choices, strict=True)
     ]
 
@@ -90,16 +90,20 @@ def _choices(claim: Claim, home: Parts | None, private: Collection[Parts]) -> li
     return [name for name in names if name]
 
 
-def _aliases(claim: Claim, home: Parts | None, holders: Mapping[Parts, set[int]]) -> dict[str, str]:
-    """Digests of the scan's other folders. A kind's several names are numbered after `#`."""
+def _aliases(
+    claim: Claim, home: Parts | None, holders: Mapping[Parts, set[int]], private: Collection[Parts]
+) -> dict[str, str]:
+    """Digests of the scan's folders. A kind's several names are numbered after `#`."""
     whole = common_path(claim.paths)
     own = {home or whole, whole}
     for folder in {path[:-1] for path in claim.paths}:
         own.update(folder[:depth] for depth in range(1, len(folder) + 1))
     alone = sorted((p for p in own if len(holders.get(p, ())) <= 1), key=lambda p: (len(p), p))
-    names = [without_extension(path[-1]) for path in alone[:_MOST_FOLDERS]]
-    if home and len(home) > 2:
-        names.append("/".join(home[1:]))
-    aliases = {f"folder#{n}": conceal(name) for n, name in enumerate(dict.fromkeys(names))}
-    shared = (home or (*whole, ""))[1:-1]
-    return aliases | {f"parent#{n}": conceal(name) for n, name in enumerate(shared)}
+    shared = home or (*whole, "")
+    kinds = {path: "folder" for path in alone[:_MOST_FOLDERS]}
+    kinds |= {shared[:depth]: "parent" for depth in range(2, len(shared))}
+    aliases = {
+        f"{kind}#{number}{PERSONAL * (path in private)}": conceal(without_extension(path[-1]))
+        for number, (path, kind) in enumerate(kinds.items())
+    }
+    return aliases | ({"folder#path": conceal("/".join(home[1:]))} if home and home[2:] else {})

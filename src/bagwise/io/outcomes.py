@@ -1,10 +1,27 @@
 """The words that people write for yes and no."""
 
-_POSITIVE = {"1", "1.0", "+1", "true", "yes", "y", "positive", "pos"}
-_NEGATIVE = {"0", "0.0", "-1", "-1.0", "false", "no", "n", "negative", "neg"}
+import re
+
+# With the words that Excel saves for TRUE and FALSE in its most used languages.
+_POSITIVE = {
+    *("1", "+1", "true", "yes", "y", "positive", "pos"),
+    *("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda", "истина"),
+    *("ja", "oui", "sí", "sì", "si", "sim", "positiv", "positif", "positivo"),
+}
+_NEGATIVE = {
+    *("0", "-1", "false", "no", "n", "negative", "neg"),
+    *("falsch", "faux", "falso", "onwaar", "fałsz", "ложь"),
+    *("nein", "non", "nee", "não", "negativ", "négatif", "negativo"),
+}
+
+
+def plain_label(label: object) -> str:
+    """A label without what typing and spreadsheets vary: letter case, and `1.0` for `1`."""
+    word = " ".join(str(label).split()).casefold().replace("\u2212", "-")
+    return re.sub(r"^([+-]?\d+)[.,]0{1,2}$", r"\1", word)
 
 
 def truth_of(label: object) -> bool | None:
     """Whether a label plainly means positive or negative; None for any other word."""
-    word = str(label).strip().casefold()
+    word = plain_label(label)
     return True if word in _POSITIVE else False if word in _NEGATIVE else None

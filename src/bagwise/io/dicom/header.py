@@ -49,7 +49,7 @@ def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
     details, study = _study(tuple(map(raw.get, _OF_STUDY)))
     private = tuple(depth for depth, part in enumerate(file.parts) if _shows(details, part))
     sop_class = code(raw, "SOPClassUID") or parsed.sop_class
-    if code(raw, "Manufacturer").startswith("bagwise") and sop_class and not _is_ct(sop_class):
+    if code(raw, "Manufacturer") == "bagwise":
         return Header("other", private=private)
     if parsed.offset is None and "Rows" not in raw:
         if not (has_preamble or sop_class):

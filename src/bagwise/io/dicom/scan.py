@@ -23,8 +23,10 @@ _DENSEST_BONE = 3000
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DicomScan(Scan):
-    """Attributes:
-    twins: Further images at the position of a slice, with that slice's number.
+    """The chosen series of one study.
+
+    Attributes:
+        twins: Further images at the position of a slice, with that slice's number.
     """
 
     locations: tuple[Location, ...] = field(default=(), repr=False)

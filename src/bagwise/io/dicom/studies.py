@@ -14,7 +14,7 @@ from bagwise.io.dicom.frames import Location
 from bagwise.io.dicom.scan import DicomScan
 from bagwise.io.dicom.stacks import Image, Stack, split_series, stacks_of
 from bagwise.io.geometry import Turn
-from bagwise.io.identity import match_keys, natural_key
+from bagwise.io.identity import natural_key, patient_key
 from bagwise.io.naming import Name, common_path
 from bagwise.io.tree import File, Parts, fingerprint
 
@@ -104,7 +104,7 @@ def dicom_scan(
     common: dict[str, Any] = {
         "id": name.id,
         "aliases": {**name.aliases, **{kind: alias for kind, alias in names.items() if alias}},
-        "patient": match_keys(study.patient)[0] if known else None,
+        "patient": patient_key(study.patient) if known else None,
     }
     stacks = [stack for series in split_series(files.images) for stack in stacks_of(series)]
     stack, lost = choose(stacks, wanted)
