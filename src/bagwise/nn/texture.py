@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, conv2d
 
+from bagwise.errors import BagwiseError
 from bagwise.nn.encoders import Encoded, Encoder
 
-SMALLEST_SIDE = 16
+_SMALLEST_SIDE = 16
 # Optical densities of hematoxylin, eosin and DAB in red, green and blue (Ruifrok and Johnston 2001).
 _STAINS = [[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]]
 _FLAT = 0.02
@@ -24,9 +25,13 @@ class TextureEncoder(Encoder):
     unmixing: Tensor
     filters: Tensor
 
-    def __init__(self, side: int) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.scales = (side // SMALLEST_SIDE).bit_length()
+        if shape[0] != 3 or shape[-1] < _SMALLEST_SIDE:
+            raise BagwiseError(
+                f"encoder=texture needs RGB tiles of {_SMALLEST_SIDE} pixels or more."
+            )
+        self.scales = (shape[-1] // _SMALLEST_SIDE).bit_length()
         self.width = 2 * (2 + 13 * self.scales)
         self.register_buffer("unmixing", torch.tensor(_STAINS).inverse()[:, :2].T.contiguous())
         self.register_buffer("filters", _derivatives())
