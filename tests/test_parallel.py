@@ -96,7 +96,7 @@ def test_a_cluster_does_the_work_and_its_failures_are_plain_errors(monkeypatch):
             assert list(spread(partial(pow, 2), range(70), "")) == [2**n for n in range(70)]
             with pytest.raises(ZeroDivisionError):
                 list(spread(lambda n: 1 / n, [1, 0], ""))
-        with pytest.raises(BagwiseError, match="died"), cluster(address):
+        with pytest.raises(BagwiseError, match="kept dying"), cluster(address):
             list(spread(os._exit, [1], ""))
         with pytest.raises(BagwiseError, match="no workers"), cluster(address):
             list(spread(abs, [1], ""))

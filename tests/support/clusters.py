@@ -27,7 +27,7 @@ def loopback_cluster(*, workers, allowed_failures=3):
         command += ["--no-nanny", "--no-dashboard", "--host=127.0.0.1"]
         environment = os.environ | {"PYTHONPATH": str(ROOT)}
         processes = [
-            subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
+            subprocess.Popen(command, cwd=ROOT, env=environment, stderr=subprocess.DEVNULL)
             for _ in range(workers)
         ]
         try:

@@ -1,2 +1,50 @@
-def predict() -> None:
-    raise NotImplementedError
+from collections import Counter
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bagwise.cli import options
+from bagwise.cli.output import finish, progress, say
+
+
+def predict(
+    model: Annotated[
+        str,
+        Argument(metavar="MODEL", help="A model file, or `starter` for the one that is included."),
+    ],
+    data: options.Data,
+    output: options.OutputFolder,
+    pictures: Annotated[bool, Option(help="Show the slices in the report.")] = True,
+    dicom: Annotated[
+        bool, Option("--dicom", help="Also write DICOM objects to send to the PACS.")
+    ] = False,
+    scheduler: options.Scheduler = None,
+    image_window: options.ImageWindow = None,
+    series: options.Series = None,
+    masks: options.Masks = None,
+) -> None:
+    """Give each scan a probability, an uncertainty and the slices to look at."""
+    from bagwise.reports.page import counted
+    from bagwise.workflows.predict import predict as workflow
+    from bagwise.workflows.results import PREDICTIONS, REPORT
+
+    with progress():
+        done = workflow(
+            model,
+            data,
+            output,
+            reading=options.reading(image_window, series, masks),
+            pictures=pictures,
+            dicom=dicom,
+            scheduler=scheduler,
+        )
+    scans = done.run.scans.values()
+    results = Counter(scan.result for scan in scans).most_common()
+    noun = "scan" if done.run.model.task else "bag"
+    say(f"{counted(len(scans), noun)}: {', '.join(f'{n:,} {result}' for result, n in results)}.")
+    if done.resumed:
+        say(f"{counted(done.resumed, 'result')} came from an earlier run into this folder.")
+    for note in done.notes:
+        say(note)
+    say(f"Table:  {output / PREDICTIONS}\nReport: {output / REPORT}")
+    finish(done.run.refused)

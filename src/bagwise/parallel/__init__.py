@@ -1,7 +1,8 @@
 """The one way that work is spread over cores or a cluster."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -82,12 +83,26 @@ def _results(work: Callable[[T], R], items: Sequence[T], prefer: str, ordered: b
     try:
         with threads_at_most(share), run:
             for batch in _rounds(items, backend.effective_n_jobs if backend else lambda: jobs):
-                yield from run(joblib.delayed(run_within)(share, work, item) for item in batch)
+                tasks = (joblib.delayed(run_within)(share, work, item) for item in batch)
+                with _closed_quietly(run(tasks)) as results:
+                    # `yield from` would close them itself, and aloud.
+                    for result in results:  # noqa: UP028
+                        yield result
     except BrokenExecutor as error:
         raise BagwiseError(
             "A worker process died, most often for lack of memory. Finished work is kept: run "
             "the same command again, with more memory or fewer cores (LOKY_MAX_CPU_COUNT)."
         ) from error
+
+
+@contextmanager
+def _closed_quietly(results: Generator[R, None, None]) -> Iterator[Iterator[R]]:
+    """joblib warns when its reader stops early, as it does on any error of its own."""
+    try:
+        yield results
+    finally:
+        with warnings.catch_warnings(action="ignore"):
+            results.close()
 
 
 def _rounds(items: Sequence[T], jobs: Callable[[], int]) -> Iterator[list[T]]:

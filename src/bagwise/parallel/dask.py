@@ -72,7 +72,7 @@ def connected(address: str) -> Iterator[DaskBackend]:
             yield backend
     except KilledWorker as error:
         raise BagwiseError(
-            f"Each Dask worker that took one of the tasks died, most often for lack of memory. {again}"
+            f"Dask workers kept dying at one task, most often for lack of memory. {again}"
         ) from error
     except (CancelledError, OSError) as error:
         if client.status == "running" and isinstance(error, OSError):

@@ -12,9 +12,9 @@ _LEVELS = np.linspace(0, 1, 256)
 HEAT_COLOURS = np.stack(
     [
         np.interp(_LEVELS, [0, 1], [255, 240]),
-        np.interp(_LEVELS, [0, 0.3, 1], [200, 180, 30]),
+        np.interp(_LEVELS, [0, 0.4, 1], [200, 180, 30]),
         np.interp(_LEVELS, [0, 1], [40, 20]),
-        np.interp(_LEVELS, [0, 0.1, 0.5, 1], [0, 0, 95, 140]),
+        np.interp(_LEVELS, [0, 0.25, 0.55, 1], [0, 0, 85, 130]),
     ],
     axis=1,
 ).astype(np.uint8)

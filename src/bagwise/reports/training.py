@@ -128,7 +128,7 @@ def _by_member(history: History) -> dict[object, list[Mapping[str, Any]]]:
 
 
 def _flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         if isinstance(value, Mapping):
             flat |= _flattened(value)

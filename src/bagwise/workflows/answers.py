@@ -32,6 +32,10 @@ def decide(
     return "class" if outputs.negative is None else verdict, str(prediction)
 
 
+def doubt_note(doubt: str | None) -> str:
+    return f"In doubt: {doubt.removesuffix('.')}." if doubt else ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Answer:
     """A row of `predictions.csv`, and what `evaluate` needs beside it.

@@ -124,7 +124,7 @@ def _write_predictions(run: Run) -> None:
             scan.prediction,
             " ".join(map(str, scan.top_slices)),
             scan.note,
-            *(scan.probabilities or [None] * len(several)),
+            *(scan.probabilities or [math.nan] * len(several)),
         ]
         for scan in run.scans.values()
     )

@@ -40,7 +40,8 @@ function filterRows() {
 
 function sortRows(header) {
   const numeric = "numeric" in header.dataset;
-  const descending = header.ariaSort ? header.ariaSort === "ascending" : numeric;
+  const sorted = header.getAttribute("aria-sort");
+  const descending = sorted ? sorted === "ascending" : numeric;
   for (const other of headers) other.removeAttribute("aria-sort");
   header.setAttribute("aria-sort", descending ? "descending" : "ascending");
   const cellOf = (row) => row.cells[header.cellIndex];
@@ -82,7 +83,7 @@ function openScan(row) {
     ? ""
     : `Probability ${probability.textContent} · uncertainty ${uncertainty.textContent}`;
   $("scan-outputs").textContent = outputs.map(([label, value]) => `${label} ${value.toFixed(2)}`).join(" · ");
-  $("scan-note").textContent = note.lastChild.textContent;
+  $("scan-note").textContent = note.textContent;
 
   const inline = $(`view-${row.dataset.number}`);
   if (inline) display(JSON.parse(inline.textContent));
@@ -120,8 +121,8 @@ function display(loaded) {
   $("viewer").classList.toggle("scores-only", !pictured);
   $("viewer").classList.toggle("colour", Boolean(view.colour));
   $("stage").hidden = !pictured;
-  $("profile").hidden = $("top").parentElement.hidden = count < 2;
-  $("heat-label").hidden = !view.heat.length;
+  $("profile").hidden = $("slice-keys").hidden = $("top").parentElement.hidden = count < 2;
+  $("heat-label").hidden = $("heat-key").hidden = !view.heat.length;
   $("right-side").hidden = $("left-side").hidden = !view.oriented;
   $("no-sides").hidden = view.oriented || part !== "slice";
   $("low-end").textContent = view.oriented ? "Feet" : "First";

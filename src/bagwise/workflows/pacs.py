@@ -1,0 +1,57 @@
+"""From one scan's result to the DICOM files that carry it back to the PACS."""
+
+import re
+
+import numpy as np
+
+from bagwise.errors import BagwiseError
+from bagwise.io.dicom.scan import DicomScan
+from bagwise.io.scan import Scan
+from bagwise.models.base import BagClassifier
+from bagwise.models.results import Explanation
+from bagwise.reports.dicom import Finding, KeySlice, dicom_objects
+from bagwise.reports.views import nearest_pictures
+from bagwise.workflows.answers import Answer, doubt_note
+from bagwise.workflows.scores import Scores
+
+
+def pacs_files(
+    model: BagClassifier,
+    scan: Scan,
+    answer: Answer,
+    found: Explanation,
+    scores: Scores,
+    overlays: np.ndarray | None,
+) -> dict[str, bytes]:
+    """Contents by their paths in the output folder, or a `BagwiseError` that says why not."""
+    if not isinstance(scan, DicomScan):
+        raise BagwiseError("the source is not DICOM, so there is no study to add them to")
+    instances = found.instances
+    assert instances is not None
+    finding = Finding(
+        model=model.name,
+        result=answer.result,
+        probability=found.probability,
+        uncertainty=found.uncertainty,
+        probabilities=answer.probabilities_of(model.outputs_.classes),
+        note=doubt_note(found.doubt),
+        oriented=scan.oriented,
+    )
+    slices, slice_scores = [], scores.slice_scores()
+    for row in answer.top_slices[: len(scan.sources)]:
+        # The rows of a scan of one slice are its instances.
+        number = row if len(scan.sources) > 1 else 0
+        (shown,) = nearest_pictures(instances, [number])
+        slices.append(
+            KeySlice(
+                header=scan.source_dataset(number),
+                frame=scan.source_frame(number),
+                number=number,
+                score=float(slice_scores[row]),
+                picture=instances.pictures[shown],
+                heat=None if overlays is None else overlays[shown],
+            )
+        )
+    name = re.sub(r"[^A-Za-z0-9.-]+", "-", answer.id).strip(".-")[:64] or "scan"
+    objects = dicom_objects(finding, slices)
+    return {f"dicom/{name}_{answer.key}_{kind}.dcm": content for kind, content in objects.items()}

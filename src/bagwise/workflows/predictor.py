@@ -1,0 +1,124 @@
+"""The work on one scan or a batch of bags. It writes nothing, so any machine can do it."""
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.io.identity import Identity
+from bagwise.io.scan import Scan
+from bagwise.io.verdict import verdict
+from bagwise.models.base import BagClassifier
+from bagwise.models.results import Explanation
+from bagwise.reports.views import scan_view
+from bagwise.workflows.answers import Answer, decide, doubt_note
+from bagwise.workflows.journal import Entry
+from bagwise.workflows.scores import Scores
+
+SCAN_FILES = re.compile(r"pictures/([0-9a-f]{24})\.js|dicom/.*_([0-9a-f]{24})_[a-z-]+\.dcm")
+"""The files of single scans, relative to the output folder. Each holds its scan's key."""
+
+
+class Job(NamedTuple):
+    key: str
+    identity: Identity
+    bag: Scan | np.ndarray
+
+
+class Outcome(NamedTuple):
+    entries: Sequence[Entry]
+    files: Mapping[str, bytes]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predictor:
+    """`recipe` changes with the model, and with every option that changes a result."""
+
+    model: BagClassifier
+    recipe: str
+    pictures: bool
+    dicom: bool
+
+    def job(self, identity: Identity, bag: Scan | np.ndarray) -> Job:
+        key = hashlib.sha256(ascii([self.recipe, identity]).encode())
+        if isinstance(bag, Scan):
+            key.update(ascii([bag.fingerprint, bag.sources, bag.repairs, bag.notes]).encode())
+        else:
+            key.update(np.ascontiguousarray(bag).data)
+        return Job(key.hexdigest()[:24], identity, bag)
+
+    def __call__(self, jobs: Sequence[Job]) -> Outcome:
+        """`jobs` is one scan, or any number of feature bags."""
+        if isinstance(scan := jobs[0].bag, Scan):
+            return self._scan(jobs[0], scan)
+        entries = []
+        for job, found in zip(jobs, self.model.explain_all(job.bag for job in jobs), strict=True):
+            scores = Scores(values=found.scores, attention=found.attention)
+            entries.append(Entry(self._answer(job, found, scores), scores, found.embedding))
+        return Outcome(entries, {})
+
+    def _scan(self, job: Job, scan: Scan) -> Outcome:
+        try:
+            found = self.model.explain(scan)
+        except RefusedScanError as error:
+            status, note = verdict(scan, str(error))
+            refused = Answer(
+                **vars(job.identity), key=job.key, status=status, verdict="refused", note=note
+            )
+            return Outcome([Entry(refused)], {})
+        instances = found.instances
+        assert instances is not None
+        scores = Scores(
+            values=found.scores,
+            attention=found.attention,
+            sources=scan.sources,
+            spans=instances.spans,
+            coordinates=instances.coordinates,
+        )
+        answer, files = self._answer(job, found, scores), {}
+        status, repairs = verdict(scan, repairs=instances.repairs)
+        # An incomplete scan's own note already names the doubt.
+        notes = ["" if scan.incomplete else answer.note, repairs]
+        if self.pictures or self.dicom:
+            overlays = instances.overlays(found.scores, found.heatmaps)
+        if self.pictures:
+            view = scan_view(scan, instances, found.scores, overlays, answer.top_slices)
+            files[f"pictures/{job.key}.js"] = view
+        if self.dicom:
+            from bagwise.workflows.pacs import pacs_files
+
+            try:
+                files |= pacs_files(self.model, scan, answer, found, scores, overlays)
+            except BagwiseError as error:
+                notes.append(f"No DICOM objects: {error}.")
+        note = " ".join(filter(None, notes))
+        answer = dataclasses.replace(
+            answer, status=status, note=note, exported=self.dicom, files=list(files)
+        )
+        return Outcome([Entry(answer, scores, found.embedding)], files)
+
+    def _answer(self, job: Job, found: Explanation, scores: Scores) -> Answer:
+        outputs = self.model.outputs_
+        kind, prediction = decide(
+            outputs, found.prediction, positive=found.positive, indeterminate=found.indeterminate
+        )
+        return Answer(
+            **vars(job.identity),
+            key=job.key,
+            status="ok",
+            verdict=kind,
+            note=doubt_note(found.doubt),
+            probability=found.probability,
+            uncertainty=found.uncertainty,
+            prediction=prediction,
+            top_slices=scores.top_slices(),
+            probabilities=found.probabilities.tolist() if outputs.kind != "binary" else (),
+            seen_in_training=found.seen_in_training,
+            slices=len(scores.slice_scores()),
+            overlapping=scores.overlapping,
+        )

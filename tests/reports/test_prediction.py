@@ -1,0 +1,159 @@
+"""The prediction report, driven in a real browser."""
+
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from bagwise.imaging.slices import Slices
+from bagwise.reports.prediction import WorkItem, write_prediction_report
+from bagwise.synthetic import heads
+from bagwise.workflows.predict import predict
+from tests.support.brightness import brightness_model
+
+MARKUP = "</script><img src=x onerror=alert(1)>&\"'"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        launched = driver.chromium.launch(executable_path=chromium)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test on a console error, or on a request for anything but a local file."""
+    opened, faults = browser.new_page(viewport={"width": 1400, "height": 900}), []
+    opened.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    opened.on("pageerror", lambda error: faults.append(error))
+    opened.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
+    yield opened
+    opened.close()
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def studies(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    heads.write_studies(folder, 4, seed=1, size=64, slices=10)
+    broken = folder / "study-002" / "003.dcm"
+    broken.write_bytes(broken.read_bytes()[:-2000])
+    return folder
+
+
+def listed(page):
+    return page.locator("tbody tr td:first-child").all_text_contents()
+
+
+def shown_slice(page):
+    return int(page.inner_text("#position").split()[1])
+
+
+@pytest.mark.parametrize("self_contained", [True, False])
+def test_the_viewer(page, studies, tmp_path, monkeypatch, self_contained):
+    if not self_contained:
+        monkeypatch.setattr("bagwise.reports.prediction.LARGEST_INLINE_BYTES", 0)
+    scans = predict(brightness_model(), studies, tmp_path).run.scans
+    if self_contained:
+        shutil.rmtree(tmp_path / "pictures")
+    page.goto((tmp_path / "report.html").as_uri())
+    assert listed(page) == sorted(scans, key=lambda scan: -(scans[scan].probability or 0))
+    assert "research use only" in page.inner_text("header")
+
+    page.get_by_role("cell", name="study-001").click()
+    page.wait_for_selector("#picture")
+    assert page.inner_text("#scan-name") == "study-001"
+    top = scans["study-001"].top_slices
+    assert shown_slice(page) == top[0]
+    assert page.inner_text("#source").endswith(f"{top[0]:03d}.dcm")
+    right, left = (page.locator(f"#{side}-side").bounding_box() for side in ("right", "left"))
+    assert right["x"] < left["x"]
+
+    with_heat = page.locator("#stage").screenshot()
+    page.uncheck("#heat-switch")
+    assert page.is_hidden("#heat")
+    assert page.locator("#stage").screenshot() != with_heat
+    page.keyboard.press("h")
+    assert page.is_visible("#heat")
+
+    page.keyboard.press("Home")
+    first = page.get_attribute("#picture", "src")
+    for key, expected in [("ArrowRight", 1), ("ArrowDown", 2), ("ArrowLeft", 1), ("End", 9)]:
+        page.keyboard.press(key)
+        assert shown_slice(page) == expected
+        assert page.get_attribute("#picture", "src") != first
+    page.hover("#stage")
+    page.mouse.wheel(0, -120)
+    page.wait_for_selector("#position:has-text('Slice 8')")
+    page.click("#chart", position={"x": 3, "y": 10})
+    assert shown_slice(page) == 0
+    page.locator("#top button").nth(1).click()
+    assert shown_slice(page) == top[1]
+
+    page.get_by_role("cell", name="study-002").first.click()
+    assert page.is_hidden("#picture")
+    assert "003.dcm" in page.inner_text("#scan-note")
+
+
+def test_pictures_of_unknown_orientation_show_no_sides(page, tmp_path):
+    (tmp_path / "scans" / "a").mkdir(parents=True)
+    for number in range(2):
+        picture = np.random.default_rng(number).integers(0, 256, (64, 64), dtype=np.uint8)
+        Image.fromarray(picture).save(tmp_path / "scans" / "a" / f"{number}.png")
+    predict(brightness_model(Slices(image_size=64, windows=())), tmp_path / "scans", tmp_path / "o")
+    page.goto((tmp_path / "o" / "report.html").as_uri())
+    assert page.is_visible("#no-sides")
+    assert page.is_hidden("#left-side")
+
+
+def test_a_long_worklist_is_searched_and_sorted_as_a_whole(page, tmp_path):
+    items = [
+        WorkItem(
+            id=MARKUP if number == 599 else f"bag-{number}",
+            status="ok",
+            verdict="positive" if number >= 590 else "negative",
+            result=MARKUP,
+            probability=number / 600,
+            uncertainty=(number + 300) % 600 / 600,
+            note="tilted" if number == 7 else MARKUP,
+            slices=3,
+            top_slices=[1, 2, 0],
+            probabilities={MARKUP: 0.25},
+            view=None,
+        )
+        for number in range(600)
+    ]
+    write_prediction_report(
+        tmp_path / "report.html",
+        items,
+        model="max",
+        task=None,
+        threshold=0.5,
+        notes=[MARKUP],
+        scores_of=lambda _: np.array([0.1, 0.9, 0.5]),
+    )
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.inner_text("#scan-name") == page.inner_text("#scan-note") == MARKUP
+    assert page.inner_text("#scan-outputs") == f"{MARKUP} 0.25"
+    assert page.inner_text("#position") == "Instance 1 · score 0.90"
+    page.keyboard.press("j")
+    assert page.inner_text("#scan-name") == "bag-598"
+
+    assert len(listed(page)) == 250
+    page.click("#more")
+    assert len(listed(page)) == 600
+    page.get_by_role("button", name="Uncertainty").click()
+    assert listed(page)[:2] == ["bag-299", "bag-298"]
+    page.get_by_role("button", name="Uncertainty").click()
+    assert listed(page)[0] == "bag-300"
+    page.fill("#search", "TILTED")
+    assert listed(page) == ["bag-7"]
+    page.fill("#search", "")
+    page.click("#filters [data-verdict=positive]")
+    assert len(listed(page)) == 10
