@@ -1,2 +1,53 @@
-def check() -> None:
-    raise NotImplementedError
+from pathlib import Path
+
+from bagwise.cli import options
+from bagwise.cli.output import finish, progress, say
+
+
+def check(
+    data: options.Data,
+    labels: options.Labels = None,
+    output: options.OutputFolder = Path("bagwise-check"),
+    task: options.TaskName = None,
+    scheduler: options.Scheduler = None,
+    image_window: options.ImageWindow = None,
+    series: options.Series = None,
+    masks: options.Masks = None,
+    id_column: options.IdColumn = None,
+    label_columns: options.LabelColumns = None,
+    group_column: options.GroupColumn = None,
+    positive: options.PositiveLabel = None,
+    classes: options.Classes = None,
+    per_patient: options.PerPatient = False,
+) -> None:
+    """See what an export holds, and how its sheet joins to it, before any training."""
+    from bagwise.reports.page import counted
+    from bagwise.workflows.check import REPORT, SCANS
+    from bagwise.workflows.check import check as workflow
+
+    columns = options.columns(
+        id_column, label_columns, group_column, positive, classes, per_patient
+    )
+    with progress():
+        found = workflow(
+            data,
+            output,
+            labels=labels,
+            task=task,
+            reading=options.reading(image_window, series, masks),
+            columns=columns,
+            scheduler=scheduler,
+        )
+    statuses = ", ".join(f"{count:,} {status}" for status, count in found.statuses.most_common())
+    say(f"{counted(len(found.scans), found.noun)}: {statuses}.")
+    if found.classes:
+        balance = ", ".join(f"{count:,} with {label}" for label, count in found.classes.items())
+        say(f"Labels ({', '.join(found.label_names)}): {balance}.")
+    if found.repeated_patients:
+        say(f"Patients with several {found.noun}s: {len(found.repeated_patients):,}.")
+    if found.duplicates:
+        say(f"Sets of duplicate {found.noun}s: {len(found.duplicates):,}.")
+    for note in found.notes:
+        say(note)
+    say(f"Table:  {output / SCANS}\nReport: {output / REPORT}")
+    finish(found.refused)

@@ -9,6 +9,7 @@ import pandas as pd
 from bagwise.errors import BagwiseError
 from bagwise.files import PathLike
 from bagwise.io.outcomes import plain_label, truth_of
+from bagwise.io.wording import some_of
 
 Label = int | str
 _DOUBT = {"na", "n/a", "#n/a", "nan", "null", "unknown", "unclear", "uncertain", "maybe", "tbd"}
@@ -45,6 +46,12 @@ def classes_of(
         truths = [None if np.isnan(truth) else int(truth) for truth in truths_of(column, path)]
         return [*truths], 1 if positive is None else int(bool(truth_of(positive)))
 
+    present = {plain_label(word) for word in counts}
+    if positive is not None and len(present) > 1 and plain_label(positive) not in present:
+        raise BagwiseError(
+            f"{path}: the positive class {positive!r} is not in the column {column.name!r}, which "
+            f"holds {some_of([repr(word[:40]) for word in counts])}. Name one with --positive."
+        )
     allowed = {plain_label(word) for word in classes} or _two_classes(counts, positive, truthful)
     for word in counts:
         if plain_label(word) not in allowed:
@@ -52,8 +59,8 @@ def classes_of(
                 column,
                 word,
                 path,
-                "Correct it, leave the cell empty if it is not known, or declare all classes "
-                "with --classes.",
+                "Correct it, or leave the cell empty if it is not known. If it is a class, name "
+                "the positive one of two with --positive, or all of them with --classes.",
             )
     numbered = all(word.isascii() and word.isdigit() for word in spelling)
     label: dict[str, Label] = {key: int(key) if numbered else spelling[key] for key in spelling}

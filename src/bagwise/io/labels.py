@@ -66,6 +66,13 @@ class Labels:
     stray_rows: list[StrayRow]
     notes: list[str]
 
+    def as_text(self) -> dict[int, str]:
+        """Each labelled scan's label, by position. Of several labels, those that it has."""
+        if isinstance(self.y, np.ndarray):
+            return dict(zip(self.bags.tolist(), map(str, self.y), strict=True))
+        present = [" + ".join(self.y.columns[row == 1]) or "none" for row in self.y.to_numpy()]
+        return dict(zip(self.bags.tolist(), present, strict=True))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sheet:

@@ -100,7 +100,7 @@ def _aliases(
         own.update(folder[:depth] for depth in range(1, len(folder) + 1))
     alone = sorted((p for p in own if len(holders.get(p, ())) <= 1), key=lambda p: (len(p), p))
     shared = home or (*whole, "")
-    kinds = {path: "folder" for path in alone[:_MOST_FOLDERS]}
+    kinds = dict.fromkeys(alone[:_MOST_FOLDERS], "folder")
     kinds |= {shared[:depth]: "parent" for depth in range(2, len(shared))}
     aliases = {
         f"{kind}#{number}{PERSONAL * (path in private)}": conceal(without_extension(path[-1]))

@@ -11,11 +11,12 @@ import numpy as np
 from bagwise.errors import BagwiseError
 from bagwise.files import PathLike
 from bagwise.imaging.tasks import TASK_NAMES, task_class
-from bagwise.io.features import FeatureBags, is_feature_data, read_bags
+from bagwise.io.features import FeatureBags, is_feature_data, label_copies, read_bags
 from bagwise.io.identity import Identity
 from bagwise.io.scan import Scan
 from bagwise.io.wording import some_of
 from bagwise.workflows.options import Columns, Reading
+from bagwise.workflows.patients import patient_groups, patient_notes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -155,18 +156,25 @@ def read_labelled(
     aside = [*columns.labels, *filter(None, [columns.group]), *set_aside]
     named_by = None if sheet else columns.id
     data = read_data(path, task=task, reading=reading, id_column=named_by, set_aside=aside)
-    own = data.bags.columns if isinstance(data.bags, FeatureBags) else {}
+    if not isinstance(bags := data.bags, FeatureBags):
+        return data, None if sheet is None else _sheet(sheet, columns, ()).read(data.identities)
     if sheet is not None:
         labels = _sheet(sheet, columns, ()).read(data.identities)
-        extra = {n: np.array(v)[labels.bags] for n, v in own.items() if n not in labels.table}
-        return data, dataclasses.replace(labels, table=labels.table.assign(**extra))
-    if not (own and (data.labels or columns.labels)):
-        return data, None
-    import pandas as pd
+        own = {
+            n: np.array(v)[labels.bags] for n, v in bags.columns.items() if n not in labels.table
+        }
+        labels = dataclasses.replace(labels, table=labels.table.assign(**own))
+    elif bags.labels or columns.labels:
+        import pandas as pd
 
-    label = [name for name, values in own.items() if values == data.labels][:1]
-    table = pd.DataFrame({**own, "bag": data.ids}, index=data.ids, dtype=str)
-    return data, _sheet(path, columns, label).join(table, data.identities, named_by="bag")
+        label = [name for name, values in bags.columns.items() if values == bags.labels][:1]
+        table = pd.DataFrame({**bags.columns, "bag": data.ids}, index=data.ids, dtype=str)
+        labels = _sheet(path, columns, label).join(table, data.identities, named_by="bag")
+    else:
+        return data, None
+    text = labels.as_text()
+    copies = label_copies(bags, [text.get(bag, "") for bag in range(len(bags))])
+    return dataclasses.replace(data, notes=list(dict.fromkeys(data.notes + copies))), labels
 
 
 def load_cohort(
@@ -220,39 +228,6 @@ def load_cohort(
 def task_named_by(label_columns: Sequence[str]) -> str | None:
     names_finding = task_class("hemorrhage").names_finding
     return "hemorrhage" if any(map(names_finding, label_columns)) else None
-
-
-def patient_groups(identities: Sequence[Identity], listed: np.ndarray | None) -> np.ndarray | None:
-    """One key for the bags that the headers or the sheet give to one patient."""
-    from bagwise.stats.splits import link_groups
-
-    from_headers = [identity.patient for identity in identities]
-    from_sheet = [None] * len(identities) if listed is None else list(listed)
-    if not any([*from_headers, *from_sheet]):
-        return None
-    linked = link_groups(from_headers, from_sheet)
-    keys: dict[int, str] = {}
-    for patients in (from_sheet, from_headers):
-        for group, patient in zip(linked, patients, strict=True):
-            if patient:
-                keys.setdefault(group, patient)
-    return np.array([keys.get(group) for group in linked], dtype=object)
-
-
-def patient_notes(identities: Sequence[Identity], groups: np.ndarray | None) -> list[str]:
-    """Name the scans whose patient cannot be told, although DICOM should tell."""
-    unknown = [
-        identity.id
-        for bag, identity in enumerate(identities)
-        if (groups[bag] is None if groups is not None else "StudyInstanceUID" in identity.aliases)
-    ]
-    if not unknown:
-        return []
-    return [
-        "The PatientID is blank, a placeholder or the same in all studies, so each of these counts "
-        f"as a patient of its own: {some_of(unknown)}. Name a column of patients with "
-        "--group-column."
-    ]
 
 
 def _sheet(path: PathLike, columns: Columns, prefer: Sequence[str]) -> "Sheet":

@@ -9,8 +9,8 @@ from typing import Any
 from bagwise.errors import RefusedScanError
 from bagwise.io import limits
 from bagwise.io.dicom.choice import choose, has_contrast, is_sharp, region
-from bagwise.io.dicom.records import Header, Study
 from bagwise.io.dicom.frames import Location
+from bagwise.io.dicom.records import Header, Study
 from bagwise.io.dicom.scan import DicomScan
 from bagwise.io.dicom.stacks import Image, Stack, split_series, stacks_of
 from bagwise.io.geometry import Turn

@@ -1,0 +1,67 @@
+"""The report of `bagwise check`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bagwise.files import PathLike
+from bagwise.io.scan import Status
+from bagwise.reports.page import write_page
+
+_URGENCY = {"refused": 0, "repaired": 1, "ok": 2}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckedScan:
+    """One row of `scans.csv`. `thumbnail` is a `data:` address."""
+
+    id: str
+    status: Status
+    slices: int | None
+    label: str
+    note: str
+    series: str = ""
+    thickness: float | None = None
+    tilt: float | None = None
+    thumbnail: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What an export holds.
+
+    Attributes:
+        task: The task whose checks were applied; None for feature bags.
+        classes: How many usable scans have each label.
+        patients: How many there are, if that can be told.
+        repeated_patients: The scans of each patient who has several.
+        duplicates: Sets of scans with the same content.
+        stray_rows: The sheet's rows without a scan: number, name, and the nearest ID.
+    """
+
+    scans: Sequence[CheckedScan]
+    task: str | None
+    label_names: Sequence[str]
+    classes: dict[str, int]
+    patients: int | None
+    repeated_patients: Sequence[Sequence[CheckedScan]]
+    duplicates: Sequence[Sequence[CheckedScan]]
+    stray_rows: Sequence[tuple[int, str, str | None]]
+    notes: list[str]
+
+    @property
+    def noun(self) -> str:
+        return "scan" if self.task else "bag"
+
+    @property
+    def statuses(self) -> Counter[str]:
+        return Counter(scan.status for scan in self.scans)
+
+    @property
+    def refused(self) -> dict[str, str]:
+        return {scan.id: scan.note for scan in self.scans if scan.status == "refused"}
+
+
+def write_check_report(path: PathLike, findings: Findings) -> None:
+    ordered = sorted(findings.scans, key=lambda scan: _URGENCY[scan.status])
+    write_page(path, "check.html", found=findings, scans=ordered)
