@@ -1,2 +1,126 @@
-def compare() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from bagwise.cli import options
+from bagwise.cli.output import finish, progress, say
+from bagwise.cli.tables import say_table
+
+if TYPE_CHECKING:
+    from bagwise.reports.comparison import Comparison
+
+_SPLITS = "Splits and scoring"
+
+
+def compare(
+    data: options.Data,
+    output: options.OutputFolder,
+    labels: options.Labels = None,
+    model: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A model to compare. Repeat it.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=V1,V2",
+            help="A setting for the models that have it. Several values make a grid.",
+        ),
+    ] = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
+    task: options.TaskName = None,
+    scheduler: options.Scheduler = None,
+    folds: Annotated[
+        str | None,
+        Option(
+            metavar="N|COLUMN",
+            help="How many folds to draw, or the column that gives them. Default: 5.",
+            rich_help_panel=_SPLITS,
+        ),
+    ] = None,
+    repeats: Annotated[
+        int | None,
+        Option(help="Run it all this often, each with a new seed.", rich_help_panel=_SPLITS),
+    ] = None,
+    test: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="DATA",
+            help="Train on all of DATA and score on this instead. Repeatable.",
+            rich_help_panel=_SPLITS,
+        ),
+    ] = None,
+    test_labels: Annotated[
+        list[Path] | None,
+        Option(metavar="SHEET", help="The labels of each --test.", rich_help_panel=_SPLITS),
+    ] = None,
+    slice_labels: Annotated[
+        Path | None,
+        Option(metavar="SHEET", help="Slice labels, for scoring only.", rich_help_panel=_SPLITS),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        Option(help="What Wilcoxon's test compares. Default: auc.", rich_help_panel=_SPLITS),
+    ] = None,
+    image_window: options.ImageWindow = None,
+    series: options.Series = None,
+    masks: options.Masks = None,
+    id_column: options.IdColumn = None,
+    label_column: options.LabelColumns = None,
+    group_column: options.GroupColumn = None,
+    positive: options.PositiveLabel = None,
+    classes: options.Classes = None,
+    per_patient: options.PerPatient = False,
+) -> None:
+    """Compare models or settings by cross-validation or on external test data."""
+    from bagwise.workflows.compare import compare
+    from bagwise.workflows.plan import parse_grid
+
+    with progress():
+        found = compare(
+            data,
+            output=output,
+            models=model or (),
+            labels=labels,
+            settings=parse_grid(settings or ()),
+            config=config,
+            folds=folds,
+            repeats=repeats,
+            seed=seed,
+            tests=test or (),
+            test_labels=test_labels or (),
+            slice_labels=slice_labels,
+            metric=metric,
+            task=task,
+            reading=options.reading(image_window, series, masks),
+            columns=options.columns(
+                id_column, label_column, group_column, positive, classes, per_patient
+            ),
+            scheduler=scheduler,
+        )
+    _summarise(found)
+    say(f"Report: {output / 'report.html'}")
+    finish(found.refused)
+
+
+def _summarise(found: "Comparison") -> None:
+    from bagwise.reports.comparison import p_value, shown_tests, summary_table
+
+    kept = f" ({found.kept} kept from an earlier comparison)" if found.kept else ""
+    say(f"Scored by {found.design}. Runs: {found.runs}{kept}.\n")
+    for contest in found.contests:
+        if contest.name:
+            say(f"{contest.name.capitalize()}:")
+        say_table(summary_table([contest], ("auc", "accuracy", "f1")))
+        pairs = [
+            [f"{t.first} against {t.second}", p_value(t.wilcoxon_holm), p_value(t.delong_holm)]
+            for t in shown_tests(contest)
+        ]
+        if pairs:
+            say_table([["Corrected p-values", "Wilcoxon", "DeLong"], *pairs])
+    for note in [*found.remarks, *found.caveats]:
+        say(f"Note: {note}")
+    for overlap in found.overlaps:
+        say(f"Warning: {overlap}", error=True)

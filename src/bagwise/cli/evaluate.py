@@ -1,2 +1,65 @@
-def evaluate() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bagwise.cli import options
+from bagwise.cli.output import say
+from bagwise.cli.tables import say_table
+
+
+def evaluate(
+    predictions: Annotated[
+        Path,
+        Argument(metavar="PREDICTIONS.csv", help="Any table with `scan` and `probability`."),
+    ],
+    labels: Annotated[
+        Path, Option(metavar="SHEET", help="A CSV or Excel sheet with a label for each scan.")
+    ],
+    output: options.OutputFolder,
+    slice_labels: Annotated[
+        Path | None, Option(metavar="SHEET", help="A label for each slice, for slice metrics.")
+    ] = None,
+    slices: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The slice scores. Default: slices.csv beside the table."),
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Also score each value of this column. Repeatable."),
+    ] = None,
+    specificity: Annotated[float, Option(help="Report the sensitivity at this specificity.")] = 0.9,
+    id_column: options.IdColumn = None,
+    label_column: options.LabelColumns = None,
+    group_column: options.GroupColumn = None,
+    positive: options.PositiveLabel = None,
+    classes: options.Classes = None,
+    per_patient: options.PerPatient = False,
+) -> None:
+    """Score predictions against labels, with intervals, subgroups and a report."""
+    from bagwise.workflows.evaluate import evaluate
+
+    found = evaluate(
+        predictions,
+        labels=labels,
+        output=output,
+        slice_labels=slice_labels,
+        slices=slices,
+        by=by or (),
+        specificity=specificity,
+        columns=options.columns(
+            id_column, label_column, group_column, positive, classes, per_patient
+        ),
+    )
+    say(
+        "Scored {scored:,} scans; {refused:,} refused, {unlabelled:,} unlabelled, "
+        "{indeterminate:,} indeterminate.".format_map(found.counts)
+    )
+    say(f"Scans are called by {found.decision}.\n")
+    rows = [[title, str(estimate)] for title, estimate in found.titled_metrics.items()]
+    say_table([["Metric", "Value (95% interval)"], *rows])
+    for note in found.notes:
+        say(f"Note: {note}")
+    for warning in found.warnings:
+        say(f"Warning: {warning}", error=True)
+    say(f"Report: {output / 'report.html'}")

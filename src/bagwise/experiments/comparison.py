@@ -87,7 +87,7 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class PairedTest:
-    """`first` minus `second`. Each `holm` is its p-value corrected for all pairs of models.
+    """`first`, the higher ranked, minus `second`. Each `holm` is corrected for all pairs.
 
     Attributes:
         difference, wilcoxon: Of the chosen metric, over the runs.
@@ -147,12 +147,16 @@ class Contest:
 
     @property
     def ranked(self) -> list[Result]:
-        """From the highest mean AUC down; by the pooled AUC where no run has one of its own."""
+        return _ranked(self.results)
 
-        def areas(result: Result) -> list[float]:
-            return np.nan_to_num([result.mean("auc"), result.pooled_auc.value]).tolist()
 
-        return sorted(self.results, key=areas, reverse=True)
+def _ranked(results: Sequence[Result]) -> list[Result]:
+    """From the highest mean AUC down; by the pooled AUC where no run has one of its own."""
+
+    def areas(result: Result) -> list[float]:
+        return np.nan_to_num([result.mean("auc"), result.pooled_auc.value]).tolist()
+
+    return sorted(results, key=areas, reverse=True)
 
 
 def _pooled(
@@ -183,7 +187,7 @@ def _metrics_by_run(
 
 
 def _paired_tests(results: Sequence[Result], metric: str) -> list[PairedTest]:
-    pairs = list(combinations(results, 2))
+    pairs = list(combinations(_ranked(results), 2))
     ranks = [wilcoxon(first.runs[metric], second.runs[metric]) for first, second in pairs]
     areas = [
         first.placements.against(second.placements)

@@ -42,8 +42,18 @@ class Run:
     def key(self, data: Dataset) -> str:
         split, settings = self.split, self.model.get_params(deep=False)
         # A setting may name a file of weights, which can change under the same name.
-        files = [Path(value) for value in settings.values() if isinstance(value, str) and Path(value).is_file()]
-        parts = [__version__, data.key, self.model.name, settings, [file.stat().st_mtime for file in files]]
+        files = [
+            Path(value)
+            for value in settings.values()
+            if isinstance(value, str) and Path(value).is_file()
+        ]
+        parts = [
+            __version__,
+            data.key,
+            self.model.name,
+            settings,
+            [file.stat().st_mtime for file in files],
+        ]
         parts += [split.train.tolist(), split.test.tolist(), split.repeat, self.max_pooling]
         text = json.dumps(parts, sort_keys=True, default=str)
         return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -6,6 +6,7 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from bagwise.reports.figures import MUTED, NEGATIVE, PALETTE, POSITIVE, as_svg, new_axes, styled
@@ -127,14 +128,14 @@ def _guide(axes: Axes, x: list[float], y: list[float]) -> None:
 
 def _finished(axes: Axes, named: Mapping[str, Artist]) -> Markup:
     """With a legend below the axes, where it hides nothing, and the figure taller to hold it."""
-    figure = axes.get_figure()
-    assert figure is not None and figure.figure is not None
+    figure = axes.figure
+    assert isinstance(figure, Figure)
     if len(named) > 1:
         names = [_short(name, _LONGEST_NAME) for name in named]
         columns = 2 if max(map(len, names)) <= _LONGEST_NAME // 2 else 1
         figure.legend(list(named.values()), names, loc="outside lower center", ncols=columns)
         rows = -(-len(names) // columns)
-        figure.figure.set_figheight(figure.figure.get_figheight() + 0.18 * (rows - 1))
+        figure.set_figheight(figure.get_figheight() + 0.18 * (rows - 1))
     return as_svg(figure)
 
 

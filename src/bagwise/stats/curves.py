@@ -89,7 +89,7 @@ def error_curve(wrong: ArrayLike, uncertainty: ArrayLike) -> Curve:
 
 
 def reliability_curve(truth: ArrayLike, probability: ArrayLike) -> Reliability:
-    """Three to ten bins of about equal counts, with 15 scans or more each where there are enough."""
+    """Three to ten bins of about equal counts, with 15 scans or more each if there are enough."""
     positive, chance = np.asarray(truth) == 1, np.asarray(probability, dtype=float)
     quantiles = np.linspace(0, 1, np.clip(len(chance) // 15, 3, 10) + 1)[1:-1]
     bins = np.unique(np.digitize(chance, np.quantile(chance, quantiles)), return_inverse=True)[1]

@@ -67,7 +67,7 @@ def class_metrics(
     others are means over the classes, each against the rest.
 
     Args:
-        truth, called: A column of `probabilities` for each scan. By default the likeliest is called.
+        truth, called: A column of `probabilities` for each scan; by default the likeliest.
     """
     actual, chances = np.asarray(truth), np.asarray(probabilities, dtype=float)
     calls = chances.argmax(axis=1) if called is None else np.asarray(called)

@@ -1,0 +1,297 @@
+"""What `compare` writes: comparison.csv, the tests, tables for a manuscript, and the report."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bagwise.experiments.comparison import Contest, PairedTest, Result
+from bagwise.io.csv_text import write_csv
+from bagwise.reports import charts, methods
+from bagwise.reports.page import counted, number, write_page
+from bagwise.reports.tables import metric_title, write_tables
+from bagwise.stats.significance import LEVEL, runs_for_significance
+
+FILES = (
+    *(f"comparison.{kind}" for kind in ("csv", "md", "tex")),
+    *("runs.csv", "tests.csv", "report.html"),
+)
+_SHOWN = ("auc", "accuracy", "f1", "precision", "recall", "specificity", "kappa", "brier")
+_OF_SLICES = ("slice_auc", "top_slice_hit")
+_MOST_CURVES, _MOST_PAIRS = 6, 15
+
+
+class Scans(NamedTuple):
+    """A cohort: its count of each class, its patients if known, and the scans left out."""
+
+    counts: dict[str, int]
+    patients: int | None
+    refused: dict[str, str]
+    unlabelled: int
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Comparison:
+    """All that `compare` found.
+
+    Attributes:
+        contests: One, or one for each of several external test sets.
+        scored: The scans of each contest, by its name.
+        training: Set when the models were tested on external data.
+        metric: What Wilcoxon's test compares.
+        kept: How many of the `runs` an earlier comparison had finished.
+        overlaps: Sentences on scans that would have been on both sides of a split.
+    """
+
+    contests: list[Contest]
+    scored: dict[str, Scans]
+    training: Scans | None
+    folds: int
+    fold_column: str | None
+    repeats: int
+    seed: int
+    metric: str
+    runs: int
+    kept: int
+    overlaps: list[str]
+    notes: list[str]
+
+    @property
+    def cohorts(self) -> list[Scans]:
+        return [*filter(None, [self.training]), *self.scored.values()]
+
+    @property
+    def refused(self) -> dict[str, str]:
+        return {id_: why for scans in self.cohorts for id_, why in scans.refused.items()}
+
+    @property
+    def design(self) -> str:
+        """How the models were scored, as a noun phrase."""
+        repeated = f", repeated {self.repeats} times" if self.repeats > 1 else ""
+        if self.training:
+            return f"external testing{repeated}"
+        if self.fold_column:
+            return f"cross-validation on the {self.folds} given folds{repeated}"
+        unit = "patient" if self.cohorts[0].patients else "scan"
+        return f"stratified {self.folds}-fold cross-validation, split by {unit}{repeated}"
+
+    @property
+    def remarks(self) -> list[str]:
+        """The notes on the data, and what the runs had to say."""
+        said: dict[str, dict[str, None]] = {}
+        for result in self.contests[0].results:
+            for outcome in result.outcomes:
+                for note in outcome.notes:
+                    said.setdefault(note, {})[result.candidate.name] = None
+        sentences = [*self.notes, *(f"{', '.join(who)}: {note}" for note, who in said.items())]
+        for contest in self.contests:
+            areas = contest.results[0].runs["auc"]
+            if lacking := int(np.isnan(areas).sum()):
+                sentences.append(
+                    f"{lacking} of the {len(areas)} runs were scored on one class, so the mean AUC "
+                    "leaves them out."
+                )
+        return sentences
+
+    @property
+    def caveats(self) -> list[str]:
+        """What the tests can and cannot show."""
+        pairs, runs = len(self.contests[0].tests), self.folds * self.repeats
+        if not pairs:
+            return []
+        sentences = []
+        if runs < (needed := runs_for_significance(pairs)):
+            sentences.append(
+                f"Too few runs for Wilcoxon's test to reach significance: {counted(runs, 'run')} "
+                f"cannot give p below {2.0 ** (1 - runs):.3g}, and {counted(pairs, 'comparison')} "
+                f"at {LEVEL:g} would take {needed} runs. Raise --repeats."
+            )
+        shared = (
+            "Runs differ only in their seed, so Wilcoxon's test says nothing about other patients."
+            if self.training
+            else "The runs share scans and are not independent, so Wilcoxon's p runs too small."
+        )
+        if self.contests[0].results[0].placements:
+            shared += " DeLong's test samples patients, and takes the trained models as given."
+        return [*sentences, shared]
+
+
+def summary_table(contests: Sequence[Contest], metrics: Sequence[str] = _SHOWN) -> list[list[str]]:
+    """A header and a row a model, with each metric's mean ± standard deviation."""
+    names = [*metrics, *(name for name in _OF_SLICES if name in contests[0].results[0].runs)]
+    named = [[contest.name] if len(contests) > 1 else [] for contest in contests]
+    titles = [metric_title(name, short=True) for name in names]
+    header = ["Model", *(["Test"] if named[0] else []), *titles, "Pooled AUC (95% interval)"]
+    rows = [
+        [
+            result.label,
+            *name,
+            *(_spread(result, metric) for metric in names),
+            str(result.pooled_auc),
+        ]
+        for contest, name in zip(contests, named, strict=True)
+        for result in contest.results
+    ]
+    return [header, *rows]
+
+
+def shown_tests(contest: Contest) -> list[PairedTest]:
+    """All pairs, or if they are many, those with the leading model."""
+    leader = contest.ranked[0].label
+    few = len(contest.tests) <= _MOST_PAIRS
+    return [test for test in contest.tests if few or test.first == leader]
+
+
+def p_value(p: float) -> str:
+    return "< 0.001" if p < 0.001 else number(p)
+
+
+def write_comparison(folder: Path, it: Comparison) -> None:
+    _write_records(folder / "comparison.csv", list(_model_records(it)))
+    _write_records(folder / "runs.csv", list(_run_records(it)))
+    _write_tests(folder / "tests.csv", it)
+    header, *rows = summary_table(it.contests)
+    write_tables(folder / "comparison", header, rows, text_columns=1 + (len(it.contests) > 1))
+    write_page(
+        folder / "report.html",
+        "comparison.html",
+        it=it,
+        metrics=[name for name in (*_SHOWN, *_OF_SLICES) if name in it.contests[0].results[0].runs],
+        charts={contest.name: _charts(contest, it.metric) for contest in it.contests},
+        methods=_methods(it),
+        level=LEVEL,
+        shown_tests=shown_tests,
+        p_value=p_value,
+        title_of=metric_title,
+        settings_phrase=methods.settings_phrase,
+    )
+
+
+def _spread(result: Result, metric: str) -> str:
+    mean, deviation = number(result.mean(metric)), result.deviation(metric)
+    return mean if math.isnan(deviation) else f"{mean} ± {number(deviation)}"
+
+
+def _write_records(path: Path, records: Sequence[dict[str, object]]) -> None:
+    write_csv(path, list(records[0]), (record.values() for record in records))
+
+
+def _model_records(it: Comparison) -> Iterator[dict[str, object]]:
+    varied = {key: None for result in it.contests[0].results for key in result.candidate.varied}
+    for contest in it.contests:
+        for result in contest.results:
+            record: dict[str, object] = {"model": result.label}
+            record |= {"test": contest.name} if contest.name else {}
+            for metric in result.runs:
+                record |= {metric: result.mean(metric), f"{metric}_sd": result.deviation(metric)}
+            pooled = result.pooled_auc
+            yield record | {
+                "pooled_auc": pooled.value,
+                "pooled_auc_low": pooled.low,
+                "pooled_auc_high": pooled.high,
+                "runs": len(result.outcomes),
+                "seconds": round(result.seconds, 3),
+                **{key: result.candidate.all_settings.get(key) for key in varied},
+            }
+
+
+def _run_records(it: Comparison) -> Iterator[dict[str, object]]:
+    for contest in it.contests:
+        for result in contest.results:
+            for run, (split, outcome) in enumerate(
+                zip(contest.splits, result.outcomes, strict=True)
+            ):
+                yield {
+                    "model": result.label,
+                    "test": contest.name,
+                    "repeat": split.repeat + 1,
+                    "fold": split.fold,
+                    **{metric: float(values[run]) for metric, values in result.runs.items()},
+                    "seconds": round(outcome.seconds, 3),
+                }
+
+
+def _write_tests(path: Path, it: Comparison) -> None:
+    rows = []
+    for contest in it.contests:
+        for pair in contest.tests:
+            lead, pooled = [pair.first, pair.second, contest.name], pair.pooled_difference
+            ranks = [it.metric, pair.difference, None, None, pair.wilcoxon, pair.wilcoxon_holm]
+            areas = [pooled.value, pooled.low, pooled.high, pair.delong, pair.delong_holm]
+            rows += [[*lead, "wilcoxon", *ranks], [*lead, "delong", "pooled_auc", *areas]]
+    header = ["first", "second", "test", "method", "metric", "difference", "low", "high"]
+    write_csv(path, [*header, "p", "p_holm"], rows)
+
+
+def _charts(contest: Contest, metric: str) -> dict[str, str]:
+    ranked = contest.ranked
+    drawn: dict[str, str] = {}
+    if not math.isnan(ranked[0].mean(metric)):
+        runs = {result.label: result.runs[metric] for result in ranked}
+        means = {result.label: result.mean(metric) for result in ranked}
+        drawn["runs"] = charts.runs_chart(runs, means, metric_title(metric))
+    lines = {
+        result.label: result.assessment
+        for result in ranked[:_MOST_CURVES]
+        if result.assessment and result.assessment.roc is not None
+    }
+    if lines:
+        drawn["roc"] = charts.roc_chart(lines)
+        drawn["precision_recall"] = charts.precision_recall_chart(lines)
+        drawn["calibration"] = charts.calibration_chart(lines)
+    return drawn
+
+
+def _methods(it: Comparison) -> str:
+    results = it.contests[0].results
+    names = methods.listed(dict.fromkeys(result.candidate.name for result in results))
+    scored = methods.listed(methods.cohort_phrase(s.counts, s.patients) for s in it.scored.values())
+    count = counted(len(results), "model")
+    if it.training:
+        trained = methods.cohort_phrase(it.training.counts, it.training.patients)
+        sentences = [f"We trained {count} ({names}) on {trained}, and tested them on {scored}."]
+    else:
+        sentences = [f"We scored {count} ({names}) on {scored} by {it.design}."]
+    excluded = {
+        "that could not be used": sum(len(scans.refused) for scans in it.cohorts),
+        "without a label": sum(scans.unlabelled for scans in it.cohorts),
+    }
+    by_patient = all(scans.patients for scans in it.cohorts)
+    seeds = (
+        f"seeds {it.seed} to {it.seed + it.repeats - 1}" if it.repeats > 1 else f"seed {it.seed}"
+    )
+    sentences += [
+        methods.exclusions_sentence(excluded),
+        *it.overlaps,
+        "No patient had scans on both sides of a split."
+        if by_patient
+        else "Patients were not identified, so one may have had scans on both sides of a split.",
+        "Any early stopping, calibration and threshold used the training side only.",
+    ]
+    sentences.append(_settings_sentence(results))
+    sentences.append(
+        f"We give each metric's mean and standard deviation over "
+        f"{counted(it.folds * it.repeats, 'run')} ({seeds}), and the area under the ROC curve "
+        "(AUC) of the pooled held-out predictions, averaged over any repeats."
+    )
+    if it.contests[0].tests:
+        delong = " and by DeLong's test on the pooled AUC" if results[0].placements else ""
+        sentences.append(
+            f"Models were compared by Wilcoxon's signed-rank test on the {metric_title(it.metric)} "
+            f"of the runs (which are not independent){delong}; tests were two-sided, with Holm's "
+            f"correction for {counted(len(it.contests[0].tests), 'pair')}."
+        )
+    versions = results[0].outcomes[0].versions
+    return " ".join([*sentences, methods.software_sentence(versions)])
+
+
+def _settings_sentence(results: Sequence[Result]) -> str:
+    tried: dict[str, dict[str, None]] = {}
+    for result in results:
+        for key, value in result.candidate.settings.items():
+            tried.setdefault(key, {})[str(value)] = None
+    given = "; ".join(f"{key} = {' or '.join(values)}" for key, values in tried.items())
+    return f"Settings were the defaults{f', except {given}' if given else ''}."

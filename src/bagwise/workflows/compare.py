@@ -1,0 +1,151 @@
+"""`bagwise compare`: train and score several models on the same splits."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bagwise.errors import BagwiseError
+from bagwise.experiments.comparison import Contest
+from bagwise.experiments.grid import expand
+from bagwise.experiments.runs import Run, run_all
+from bagwise.files import PathLike
+from bagwise.io.features import is_feature_data
+from bagwise.parallel import cluster
+from bagwise.reports.comparison import FILES, Comparison, Scans, write_comparison
+from bagwise.workflows.cohort import Cohort, load_cohort
+from bagwise.workflows.destination import keep_worklist, refuse_to_overwrite
+from bagwise.workflows.options import Columns, Reading
+from bagwise.workflows.out_of_fold import ALL_ANSWERS, FOLDER, write_answers
+from bagwise.workflows.plan import make_plan
+from bagwise.workflows.study import Study
+
+RUNS = "runs"
+_TESTABLE = ("auc", "accuracy", "f1", "precision", "recall", "specificity", "kappa", "brier")
+
+
+def compare(
+    data: PathLike,
+    *,
+    output: PathLike,
+    models: Sequence[str] = (),
+    labels: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    config: PathLike | None = None,
+    folds: int | str | None = None,
+    repeats: int | None = None,
+    seed: int | None = None,
+    tests: Sequence[PathLike] = (),
+    test_labels: Sequence[PathLike] = (),
+    slice_labels: PathLike | None = None,
+    metric: str | None = None,
+    task: str | None = None,
+    reading: Reading | None = None,
+    columns: Columns | None = None,
+    scheduler: str | None = None,
+) -> Comparison:
+    """Compare models, going on from the runs that an earlier call left in `output`.
+
+    Args:
+        settings: For the models that have them. A list gives values to try.
+        config: A TOML file, or `"perez-cano"`. The other arguments override it.
+        folds: How many to draw (5 by default), or the sheet's column that gives them.
+        repeats: Each repeat adds 1 to the seed, of the models and of drawn folds.
+        tests, test_labels: External test sets and their sheets, in the place of folds.
+        slice_labels: For scoring only.
+        metric: What Wilcoxon's test compares; the AUC by default.
+    """
+    options = {"folds": folds, "repeats": repeats, "seed": seed, "task": task, "metric": metric}
+    plan = make_plan(config, models, options)
+    if plan.metric not in _TESTABLE:
+        raise BagwiseError(
+            f"There is no test of {plan.metric!r}. Choose from {', '.join(_TESTABLE)}."
+        )
+    if tests and folds is not None:
+        raise BagwiseError("--test takes the place of folds. Leave out --folds or --test.")
+    inputs = [data, labels, config, slice_labels, *tests, *test_labels]
+    refuse_to_overwrite(output, [*FILES, ALL_ANSWERS, FOLDER, RUNS], inputs)
+    reading, columns, folder = reading or Reading(), columns or Columns(), Path(output)
+
+    sheets = _test_sheets(tests, test_labels)
+    aside = [plan.folds] if isinstance(plan.folds, str) and not tests else []
+    training = load_cohort(
+        data, labels, task=plan.task, reading=reading, columns=columns, set_aside=aside
+    )
+    candidates = expand(
+        plan.choices,
+        defaults=plan.defaults,
+        overrides=settings,
+        task=training.task,
+        pos_label=training.pos_label,
+        seed=plan.seed,
+    )
+    external = [
+        load_cohort(test, sheet, task=training.task, reading=reading, columns=columns)
+        for test, sheet in zip(tests, sheets, strict=True)
+    ]
+    study = Study.of([training, *external], [candidate.model for candidate in candidates])
+    splits, overlaps = study.splits(plan, labels or data)
+    truth = study.slice_labels(slice_labels) if slice_labels else None
+
+    runs = [Run(one.model, split, one.max_pooling) for one in candidates for split in splits]
+    with cluster(scheduler):
+        finished = run_all(runs, study.data, keep=folder / RUNS, on_cluster=bool(scheduler))
+    outcomes = {
+        candidate: finished[number * len(splits) : (number + 1) * len(splits)]
+        for number, candidate in enumerate(candidates)
+    }
+    contests = [
+        Contest.of(
+            name, outcomes, study.data, splits, bags=bags, slice_labels=truth, metric=plan.metric
+        )
+        for name, (_, bags) in study.scored.items()
+    ]
+    comparison = Comparison(
+        contests=contests,
+        scored={name: _scans(study, *part) for name, part in study.scored.items()},
+        training=_scans(study, study.cohorts[0], splits[0].train) if tests else None,
+        folds=len(splits) // plan.repeats,
+        fold_column=aside[0] if aside else None,
+        repeats=plan.repeats,
+        seed=plan.seed,
+        metric=plan.metric,
+        runs=len(runs),
+        kept=sum(outcome.kept for outcome in finished),
+        overlaps=overlaps,
+        notes=[*_cohort_notes(study.cohorts), *keep_worklist(folder)],
+    )
+    write_answers(folder, contests, study)
+    write_comparison(folder, comparison)
+    return comparison
+
+
+def _test_sheets(tests: Sequence[PathLike], sheets: Sequence[PathLike]) -> list[PathLike | None]:
+    if len(sheets) == len(tests):
+        return list(sheets)
+    if not sheets and all(not Path(test).exists() or is_feature_data(test) for test in tests):
+        return [None] * len(tests)
+    raise BagwiseError(
+        "Each --test needs its own --test-labels SHEET, in the same order, even if it is the "
+        "sheet of --labels. Only feature tables with a label column need none."
+    )
+
+
+def _scans(study: Study, cohort: Cohort, bags: np.ndarray) -> Scans:
+    data = study.data
+    names = data.outputs.classes if data.outputs.kind == "multiclass" else ("negative", "positive")
+    strata = data.strata[bags]
+    counts = {str(name): int(np.sum(strata == number)) for number, name in enumerate(names)}
+    if unknown := int(np.sum(strata < 0)):
+        counts["partly labelled"] = unknown
+    patients = None if cohort.groups is None else len(set(data.groups[bags]))
+    return Scans(counts, patients, dict(cohort.refused), cohort.unlabelled)
+
+
+def _cohort_notes(cohorts: Sequence[Cohort]) -> list[str]:
+    return [
+        f"Test {number}: {note}" if number else note
+        for number, cohort in enumerate(cohorts)
+        for note in cohort.notes
+    ]

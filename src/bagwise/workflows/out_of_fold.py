@@ -1,0 +1,125 @@
+"""A comparison's answers, written as `predict` writes them, so that `evaluate` reads them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bagwise.experiments.comparison import Contest, Result
+from bagwise.experiments.cross_validation import OutOfFold
+from bagwise.io.csv_text import write_csv
+from bagwise.workflows.answers import Answer, ModelFacts, decide
+from bagwise.workflows.results import Run, write_run
+from bagwise.workflows.scores import Scores
+from bagwise.workflows.study import Study
+
+FOLDER, ALL_ANSWERS = "predictions", "out_of_fold.csv"
+
+
+def write_answers(folder: Path, contests: Sequence[Contest], study: Study) -> None:
+    """A folder for each model and repeat, and one long table of them all."""
+    rows: list[list[object]] = []
+    for contest in contests:
+        refused = study.scored[contest.name][0].refused
+        names = _folder_names([result.label for result in contest.results])
+        for result, name in zip(contest.results, names, strict=True):
+            for number, repeat in enumerate(result.repeats, start=1):
+                place = folder / FOLDER / _plain(contest.name) / name / f"repeat-{number}"
+                run = _write_repeat(place, result, repeat, study, refused)
+                rows += _rows(run, repeat, [result.label, contest.name, number])
+    header = ["model", "test", "repeat", "fold", "scan", "label"]
+    write_csv(folder / ALL_ANSWERS, [*header, "probability", "uncertainty", "prediction"], rows)
+
+
+@dataclass(frozen=True)
+class _Details:
+    by_key: Mapping[str, Scores]
+
+    def scores(self, key: str, /) -> Scores:
+        return self.by_key[key]
+
+    def embedding(self, key: str, /) -> None:
+        """Each fold's model has a space of its own, so embeddings would not compare."""
+
+
+def _write_repeat(
+    folder: Path, result: Result, repeat: OutOfFold, study: Study, refused: Mapping[str, str]
+) -> Run:
+    found, outputs = repeat.answers, repeat.outputs
+    indeterminate = found.indeterminate
+    by_patient = study.by_patient
+    scans, scores = {}, {}
+    for row, bag in enumerate(repeat.bags.tolist()):
+        identity, called = study.identities[bag], found.called[row]
+        verdict, prediction = decide(
+            outputs,
+            called if outputs.kind == "multilabel" else outputs.classes[called.argmax()],
+            positive=found.positive[row],
+            indeterminate=indeterminate[row],
+        )
+        scores[identity.id] = Scores(
+            values=found.scores[row],
+            attention=found.attention[row] if len(found.attention[row]) else None,
+            sources=study.sources(bag) if len(found.spans[row]) else (),
+            spans=found.spans[row] if len(found.spans[row]) else None,
+        )
+        scans[identity.id] = Answer(
+            id=identity.id,
+            key=identity.id,
+            status=getattr(study.data.bags[bag], "status", "ok"),
+            verdict=verdict,
+            note=found.doubts[row] or "",
+            probability=float(found.probability[row]),
+            uncertainty=float(found.uncertainty[row]),
+            prediction=prediction,
+            top_slices=scores[identity.id].top_slices(),
+            probabilities=() if outputs.kind == "binary" else found.probabilities[row].tolist(),
+            aliases=dict(identity.aliases),
+            patient=str(repeat.groups[row]) if by_patient else None,
+        )
+    for id_, reason in refused.items():
+        scans[id_] = Answer(id=id_, key=id_, status="refused", verdict="refused", note=reason)
+    run = Run(folder, _facts(result, repeat), scans)
+    write_run(run, _Details(scores))
+    return run
+
+
+def _facts(result: Result, repeat: OutOfFold) -> ModelFacts:
+    model, first, outputs = result.candidate.model, result.outcomes[0], repeat.outputs
+    are_equal = all(outcome.thresholds == first.thresholds for outcome in result.outcomes)
+    return ModelFacts(
+        name=result.label,
+        task=model.task,
+        settings=result.candidate.all_settings,
+        versions=first.versions,
+        kind=outputs.kind,
+        classes=outputs.classes,
+        positive=outputs.positive,
+        negative=outputs.negative,
+        thresholds=first.thresholds if are_equal else [],
+        notes=[],
+    )
+
+
+def _rows(run: Run, repeat: OutOfFold, lead: list[object]) -> Iterator[list[object]]:
+    outputs, labels = repeat.outputs, repeat.targets[:, 0].tolist()
+    if outputs.kind == "multiclass":
+        labels = np.array(outputs.classes)[repeat.targets[:, 1:].argmax(axis=1)].tolist()
+    else:
+        labels = [None if np.isnan(label) else int(label) for label in labels]
+    for fold, label, scan in zip(repeat.folds.tolist(), labels, run.scans.values(), strict=False):
+        yield [*lead, fold, scan.id, label, scan.probability, scan.uncertainty, scan.prediction]
+
+
+def _folder_names(labels: Sequence[str]) -> list[str]:
+    """Numbered, if they would not differ otherwise."""
+    names = [_plain(label) for label in labels]
+    if len(set(names)) == len(names):
+        return names
+    return [f"{number}-{name}" for number, name in enumerate(names, start=1)]
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^a-z0-9._]+", "-", text.lower())[:100].strip("-.")
