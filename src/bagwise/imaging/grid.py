@@ -1,0 +1,10 @@
+"""Where tiles and patches lie."""
+
+import numpy as np
+
+
+def covering_starts(length: int, size: int, overlap: float = 0) -> np.ndarray:
+    """The starts of the fewest evenly spread pieces that cover `length` and share `overlap`."""
+    last = max(0, length - size)
+    stride = max(1, size * (1 - overlap))
+    return np.rint(np.linspace(0, last, int(np.ceil(last / stride)) + 1)).astype(int)
