@@ -1,7 +1,7 @@
 """Feature bags: long tables, Weka's relational ARFF, and folders of arrays."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -77,7 +77,7 @@ def write_bags(
     ids: Sequence[str],
     bags: Sequence[np.ndarray],
     *,
-    columns: dict[str, Sequence[str]] | None = None,
+    columns: Mapping[str, Sequence[str]] | None = None,
 ) -> None:
     """Write bags for `read_bags`: as CSV, as Parquet, or without a suffix as a folder of `.npy`.
 
@@ -91,7 +91,7 @@ def write_bags(
         return
     from bagwise.io.features_sources import write_long_table
 
-    text = {"bag": ids} | (columns or {})
+    text = {"bag": ids, **(columns or {})}
     write_long_table(path, text, bags, parquet=path.suffix.lower() in _PARQUET)
 
 

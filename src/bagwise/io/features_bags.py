@@ -39,3 +39,12 @@ class FeatureBags(Sequence[np.ndarray]):
         if isinstance(index, int | np.integer):
             return self.bags[int(index)]
         return [self.bags[bag] for bag in np.arange(len(self))[index]]
+
+
+def label_text(value: object) -> str:
+    """A stored label as a sheet would show it: 1.0 is "1", and NaN is blank."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else f"{value:g}"
+    return str(value)

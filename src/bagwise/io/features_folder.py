@@ -11,7 +11,7 @@ import numpy as np
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
 from bagwise.io.csv_text import unguard, write_csv
-from bagwise.io.features_bags import FeatureBags
+from bagwise.io.features_bags import FeatureBags, label_text
 from bagwise.io.identity import natural_key
 from bagwise.progress import track
 
@@ -138,7 +138,7 @@ def _labels(files: Sequence[Path], folder: Path | None) -> dict[str, list[str]]:
     for file in files:
         source = beside.get(file.stem, None if file.suffix.lower() == ".npy" else file)
         values = _load(source, "labels") if source else None
-        rows.append([] if values is None else [_as_text(value) for value in values.ravel()])
+        rows.append([] if values is None else [label_text(value) for value in values.ravel()])
     widths = {len(row) for row in rows} - {0}
     if len(widths) > 1:
         raise BagwiseError(
@@ -148,14 +148,6 @@ def _labels(files: Sequence[Path], folder: Path | None) -> dict[str, list[str]]:
     width = max(widths, default=0)
     names = ["label"] if width == 1 else [f"label_{number}" for number in range(width)]
     return {name: [row[n] if row else "" for row in rows] for n, name in enumerate(names)}
-
-
-def _as_text(value: np.generic) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if isinstance(value, np.floating):
-        return "" if np.isnan(value) else f"{value:g}"
-    return str(value)
 
 
 def _sheet_columns(path: Path, ids: Sequence[str]) -> dict[str, list[str]]:

@@ -34,9 +34,8 @@ def _read_regular_csv(
     with path.open(encoding="utf-8-sig") as file:
         line = file.readline(_LONGEST_HEADER)
     separator = max(",\t;", key=line.count)
-    headings = [
-        " ".join(name.split()) for name in next(csv.reader([line], delimiter=separator), [""])
-    ]
+    cells = next(csv.reader([line], delimiter=separator)) or [""]
+    headings = [" ".join(cell.split()) for cell in cells]
     headings[0] = headings[0] or f"{UNNAMED}0"
     names_bags = set(map(heading_key, headings)) & set(map(heading_key, bag_names))
     if not names_bags or len(set(headings) - {""}) < len(headings):

@@ -9,6 +9,7 @@ from bagwise.models.settings import Count
 
 Zeta = Count | Literal["estimate", "optimize"]
 _CUTS = 64
+_AS_GOOD = 0.02
 _MOST_BY_REPEATED_MAXIMUM = 24
 
 
@@ -52,26 +53,31 @@ def counts_above(cut: float, scores: np.ndarray, bags: Bags) -> np.ndarray:
 def best_cut(scores: np.ndarray, bags: Bags, positive: np.ndarray) -> float:
     """The score above which the bags' counts of instances correlate best with their labels.
 
-    The sign of a score is no guide while the instances' labels are still mostly wrong.
+    The sign of a score is no guide while the instances' labels are still mostly wrong. The best
+    cut alone would follow noise, so this is the middle of those that are about as good.
     """
     shares = np.geomspace(min(positive.sum() / 2 / len(scores), 0.25), 0.9, _CUTS)
     by_value = np.linspace(scores.min(), scores.max(), _CUTS, endpoint=False)
     cuts = np.union1d(np.quantile(scores, 1 - shares), by_value)
     counts = np.array([counts_above(cut, scores, bags) for cut in cuts])
-    correlations = counts @ (positive - positive.mean()) / (counts.std(axis=1) + 1e-9)
-    return float(cuts[_middle_of_best(correlations)])
+    centred = (positive - positive.mean()) / positive.std()
+    correlations = counts @ centred / len(bags) / (counts.std(axis=1) + 1e-9)
+    good = cuts[correlations >= correlations.max() - _AS_GOOD]
+    return float(good[np.abs(good - (good[0] + good[-1]) / 2).argmin()])
 
 
 def count_threshold(zeta: Zeta, counts: np.ndarray, positive: np.ndarray) -> int:
     """ζ as given, or learned from each bag's number of predicted positives."""
     if zeta == "estimate":
         midway = (counts[positive].mean() + counts[~positive].mean()) / 2
-        return max(1, int(midway + 0.5))
+        return max(1, int(np.ceil(midway)))
     if zeta == "optimize":
         size = counts.max() + 2
         missed = np.bincount(counts[positive], minlength=size).cumsum()
         cleared = np.bincount(counts[~positive], minlength=size).cumsum()
-        return 1 + _middle_of_best((cleared - missed)[:-1])
+        right = (cleared - missed)[:-1]
+        best = np.flatnonzero(right == right.max())
+        return 1 + int(best[(len(best) - 1) // 2])
     return zeta
 
 
@@ -86,8 +92,3 @@ def constrained(
     forced = in_positive & top_instances(margins, bags, zeta)
     free = in_positive | top_instances(margins, bags, zeta - 1 if tolerant else 0)
     return np.select([forced, free], [np.inf, margins], -np.inf)
-
-
-def _middle_of_best(merits: np.ndarray) -> int:
-    best = np.flatnonzero(merits == merits.max())
-    return int(best[(len(best) - 1) // 2])

@@ -42,7 +42,7 @@ class DeepGP(nn.Module):
 
     @torch.no_grad()
     def start_from(self, x: Tensor) -> None:
-        """Start each hidden mean as a projection on the main axes, and each Z on its real inputs."""
+        """Start each hidden mean as a projection on the main axes, and each Z on real inputs."""
         for layer in self.layers:
             layer.start_from(x)
             if isinstance(layer.mean, nn.Linear):

@@ -11,13 +11,15 @@ from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.files import PathLike
 from bagwise.imaging.cache import digest
 from bagwise.io.features import check_destination, write_bags
+from bagwise.io.features_bags import label_text
+from bagwise.io.labels import Labels
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import load_model
 from bagwise.parallel import spread
-from bagwise.workflows.cohort import Data, join_labels, read_data
+from bagwise.workflows.cohort import Data, patient_groups, read_labelled
 from bagwise.workflows.options import Columns, Reading
-from bagwise.workflows.predict import _completed
+from bagwise.workflows.predict import reading_for
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,15 @@ def embed(
             f"A {fitted.name} model makes no features of its own. "
             "Use a neural model, such as att-mil or `starter`."
         )
-    source = read_data(
-        data, task=task and task.name, reading=_completed(reading or Reading(), fitted)
+    source, labelled = read_labelled(
+        data,
+        labels,
+        task=task.name if task else None,
+        reading=reading_for(reading, fitted),
+        columns=columns or Columns(),
     )
-    text, notes = _text_columns(source, labels, columns or Columns())
+    text = _text_columns(source, labelled)
+    notes = [*source.notes, *(labelled.notes if labelled else [])]
     outcomes = list(spread(partial(_features, fitted), source.bags, "Computing features"))
     refused = {name: o for name, o in zip(source.ids, outcomes, strict=True) if isinstance(o, str)}
     done = {bag: o for bag, o in enumerate(outcomes) if not isinstance(o, str)}
@@ -81,6 +88,23 @@ def embed(
             "labels. Test only on the others, or the results will be too good."
         )
     return Embedding(len(bags), sum(map(len, bags)), bags[0].shape[1], refused, notes)
+
+
+def _text_columns(source: Data, labelled: Labels | None) -> dict[str, list[str]]:
+    """Each bag's labels, and a digest of its patient that keeps later splits grouped."""
+    count, columns = len(source.ids), {}
+    listed = np.full(count, None)
+    if labelled is not None:
+        table = np.full((count, len(labelled.names)), "", dtype=object)
+        table[labelled.bags] = np.asarray(labelled.y, dtype=object).reshape(-1, table.shape[1])
+        names = labelled.names if len(labelled.names) > 1 else ["label"]
+        columns = {
+            name: list(map(label_text, own)) for name, own in zip(names, table.T, strict=True)
+        }
+        listed[labelled.bags] = labelled.groups
+    if (patients := patient_groups(source.identities, listed)) is not None:
+        columns["patient"] = [patient or "" for patient in patients]
+    return columns
 
 
 def _features(model: BagClassifier, bag: Scan | np.ndarray) -> tuple[np.ndarray, bool] | str:
