@@ -72,6 +72,14 @@ def test_a_faultless_share_gets_the_exact_binomial_interval():
     assert (recall.low, recall.high) == pytest.approx(binomtest(8, 8).proportion_ci())
 
 
+def test_no_metric_of_a_faultless_result_claims_certainty():
+    found = scan_metrics([1] * 8 + [0] * 8, [0.9, 0.8] * 4 + [0.1] * 8)
+    found |= certainty_metrics([0] * 9 + [1], range(10))
+    assert all(estimate.low < estimate.high for estimate in found.values())
+    assert found["f1"].low == pytest.approx(2 / (1 + 1 / found["recall"].low))
+    assert found["kappa"].low == pytest.approx(2 * found["accuracy"].low - 1)
+
+
 def test_one_class_keeps_the_metrics_that_it_can_have():
     found = scan_metrics([0, 0, 0, 0], [0.1, 0.2, 0.7, 0.3])
     assert found["specificity"].value == 0.75

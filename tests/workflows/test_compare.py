@@ -13,6 +13,7 @@ from bagwise.models.base import BagClassifier
 from bagwise.reports import comparison as report
 from bagwise.synthetic import heads
 from bagwise.workflows.compare import compare
+from bagwise.workflows.evaluate import evaluate
 from bagwise.workflows.options import Columns
 from bagwise.workflows.plan import make_plan, parse_grid
 from tests.support.centroid import planted_bags
@@ -177,6 +178,39 @@ def test_several_classes(tmp_path, table):
     answers = pd.read_csv(tmp_path / "out/predictions/mean/repeat-1/predictions.csv")
     expected = roc_auc_score(labels, answers.filter(like="probability_"), multi_class="ovr")
     assert found.contests[0].results[1].pooled_auc.value == pytest.approx(expected)
+
+
+def test_several_labels_keep_each_folds_own_decision(tmp_path, table):
+    bags, y, _ = planted_bags(80)
+    data = table(bags, y, other=[*(np.arange(79) % 4 == 0) * 1, ""])
+    found = compare(
+        data,
+        models=["mean"],
+        settings={"epochs": 2, "target_sensitivity": 0.8},
+        folds=2,
+        columns=Columns(labels=("label", "other")),
+        output=tmp_path / "out",
+    )
+    (repeat,) = found.contests[0].results[0].repeats
+    sheet = tmp_path / "labels.csv"
+    pd.read_csv(data, dtype=str)[["bag", "label", "other"]].drop_duplicates().to_csv(
+        sheet, index=False
+    )
+    again = evaluate(
+        tmp_path / "out/predictions/mean/repeat-1/predictions.csv",
+        labels=sheet,
+        output=tmp_path / "e",
+    )
+    assert again.metrics["auc"] == found.contests[0].results[0].pooled_auc
+    assert again.outputs["label"].metrics["recall"].value == repeat.answers.called[y == 1, 0].mean()
+
+
+def test_test_features_are_matched_by_name(tmp_path, table):
+    bags, y, _ = planted_bags(50)
+    training, test = table(bags[:30], y[:30]), table(bags[30:], y[30:], "test")
+    pd.read_csv(test).iloc[:, ::-1].to_csv(test, index=False)
+    found = compare(training, models=QUICK, tests=[test], output=tmp_path / "out")
+    assert found.contests[0].results[0].pooled_auc.value > 0.9
 
 
 def test_the_papers_protocol_runs_at_small_size(cli, tmp_path):

@@ -10,9 +10,11 @@ from sklearn.metrics import f1_score, roc_auc_score
 from bagwise import BagwiseError, make_model
 from bagwise.io.features import write_bags
 from bagwise.reports import evaluation as report
+from bagwise.synthetic import heads
 from bagwise.workflows.evaluate import evaluate
 from bagwise.workflows.options import Columns
 from bagwise.workflows.predict import predict
+from tests.support.brightness import brightness_model
 from tests.support.centroid import planted_bags
 
 IDS = [f"s{number}" for number in range(40)]
@@ -182,6 +184,29 @@ def test_slices_are_matched_whatever_their_order(score, save, order):
     assert found.metrics["slice_auc"].value == pytest.approx(roc_auc_score(truth, scores))
     hits = scores.reshape(40, 4)[1::2].argmax(axis=1) == 1
     assert found.metrics["top_slice_hit"].value == pytest.approx(hits.mean())
+
+
+def test_slice_scores_that_count_from_one_are_not_shifted_onto_the_labels(score, save):
+    save("slices.csv", scan=["s1"] * 3, slice=[1, 2, 3], score=[0.1, 0.9, 0.2])
+    with pytest.raises(BagwiseError, match="from 0 in both"):
+        score(slice_labels=save("by_slice.csv", scan=["s1"] * 3, slice=[0, 1, 2], label=[0, 1, 0]))
+
+
+def test_the_report_pictures_the_worst_misses_of_scans(cli, tmp_path, save):
+    truths = heads.write_studies(tmp_path / "scans", 4, seed=0, size=64, slices=3)
+    heads.write_sheets(tmp_path, truths)
+    scans = predict(brightness_model(), tmp_path / "scans", tmp_path / "p").run.scans
+    opposite = [int(scan.verdict != "positive") for scan in scans.values()]
+    status, _, _ = cli(
+        *("evaluate", tmp_path / "p/predictions.csv", "-o", tmp_path / "out"),
+        *("--labels", save("wrong.csv", scan=list(scans), label=opposite)),
+        *("--slice-labels", tmp_path / "slice_labels.csv"),
+    )
+    page = (tmp_path / "out/report.html").read_text()
+    assert status == 0
+    assert page.count("data:image/jpeg") == 4
+    assert "12 labelled slices of 4 scans" in page
+    assert "4 patients" in page
 
 
 def test_what_predict_leaves_gives_the_decision_and_the_training_scans(cli, tmp_path, save):

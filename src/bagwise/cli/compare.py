@@ -106,7 +106,8 @@ def compare(
 
 
 def _summarise(found: "Comparison") -> None:
-    from bagwise.reports.comparison import p_value, shown_tests, summary_table
+    from bagwise.reports.comparison import p_value, shown_tests
+    from bagwise.reports.comparison_tables import summary_table
 
     kept = f" ({found.kept} kept from an earlier comparison)" if found.kept else ""
     say(f"Scored by {found.design}. Runs: {found.runs}{kept}.\n")

@@ -52,7 +52,7 @@ class Dataset:
         Args:
             training: How many of the bags come before those of an external test set.
         """
-        listed = list(bags)
+        listed: list[Any] = list(bags)
         patients = [None] * len(listed) if groups is None else list(groups)
         for what, count in {"labels": len(y), "groups": len(patients)}.items():
             if count != len(listed):

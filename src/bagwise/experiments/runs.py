@@ -144,7 +144,9 @@ def _write(path: Path, outcome: Outcome) -> None:
 
 def _read(path: Path) -> Outcome:
     def unpacked(state: dict[str, Any]) -> Answers:
-        return Answers(**state | {name: list(Bags(**state[name])) for name in _RAGGED})
+        state.update({name: list(Bags(**state[name])) for name in _RAGGED})
+        return Answers(**state)
 
     state = read_state(path)
-    return Outcome(**state | {"answers": list(map(unpacked, state["answers"])), "kept": True})
+    state.update(answers=list(map(unpacked, state["answers"])), kept=True)
+    return Outcome(**state)

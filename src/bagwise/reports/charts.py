@@ -1,4 +1,4 @@
-"""Charts of how well scans were classified, as SVG. Each takes one line or several, by name."""
+"""Charts of how well scans were classified, as SVG."""
 
 from collections.abc import Mapping
 
@@ -60,25 +60,25 @@ def calibration_chart(assessments: Mapping[str, Assessment]) -> Markup:
 
 
 @styled
-def error_chart(curves: Mapping[str, Curve]) -> Markup:
+def error_chart(curve: Curve) -> Markup:
+    """From a tenth of the scans on: the rate among fewer is mostly noise."""
     axes = new_axes("Scans kept, the most certain first", "Errors among them")
-    lines = {name: axes.plot(*curve, clip_on=False)[0] for name, curve in curves.items()}
-    overall = next(iter(curves.values())).y[-1]
-    _guide(axes, [0, 1], [overall, overall])
-    highest = max(curve.y.max() for curve in curves.values())
-    axes.set(xlim=_UNIT, ylim=(0, min(1, max(0.05, 1.15 * highest))))
+    kept, errors = (values[curve.x >= 0.1] for values in curve)
+    axes.plot(kept, errors, clip_on=False)
+    _guide(axes, [0, 1], [errors[-1], errors[-1]])
+    axes.set(xlim=_UNIT, ylim=(0, min(1, max(0.05, 1.15 * errors.max()))))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.locator_params("y", steps=[1, 2, 5, 10], nbins=6)
-    return _finished(axes, lines)
+    return as_svg(axes.figure)
 
 
 @styled
 def slice_histogram(values: np.ndarray, positive: np.ndarray, label: str) -> Markup:
     """The values of negative and of positive slices, each as shares of its own kind."""
     axes = new_axes(label, "Share of slices")
-    highest = np.quantile(values, 0.995) or 1.0
-    edges = np.linspace(min(0, values.min()), highest, 26)
+    highest = np.quantile(values, 0.995)
+    edges = np.histogram_bin_edges(np.minimum(values, highest), 25)
     shapes = {}
     kinds = [("Negative slices", ~positive, NEGATIVE), ("Positive slices", positive, POSITIVE)]
     for name, chosen, colour in kinds:

@@ -1,7 +1,7 @@
-"""What `compare` writes: comparison.csv, the tests, tables for a manuscript, and the report."""
+"""What `compare` found, in words and as a report."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -9,18 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bagwise.experiments.comparison import Contest, PairedTest, Result
-from bagwise.io.csv_text import write_csv
 from bagwise.reports import charts, methods
+from bagwise.reports.comparison_tables import shown_metrics, write_comparison_tables
 from bagwise.reports.page import counted, number, write_page
-from bagwise.reports.tables import metric_title, write_tables
+from bagwise.reports.tables import metric_title
 from bagwise.stats.significance import LEVEL, runs_for_significance
 
 FILES = (
     *(f"comparison.{kind}" for kind in ("csv", "md", "tex")),
     *("runs.csv", "tests.csv", "report.html"),
 )
-_SHOWN = ("auc", "accuracy", "f1", "precision", "recall", "specificity", "kappa", "brier")
-_OF_SLICES = ("slice_auc", "top_slice_hit")
 _MOST_CURVES, _MOST_PAIRS = 6, 15
 
 
@@ -119,25 +117,6 @@ class Comparison:
         return [*sentences, shared]
 
 
-def summary_table(contests: Sequence[Contest], metrics: Sequence[str] = _SHOWN) -> list[list[str]]:
-    """A header and a row a model, with each metric's mean ± standard deviation."""
-    names = [*metrics, *(name for name in _OF_SLICES if name in contests[0].results[0].runs)]
-    named = [[contest.name] if len(contests) > 1 else [] for contest in contests]
-    titles = [metric_title(name, short=True) for name in names]
-    header = ["Model", *(["Test"] if named[0] else []), *titles, "Pooled AUC (95% interval)"]
-    rows = [
-        [
-            result.label,
-            *name,
-            *(_spread(result, metric) for metric in names),
-            str(result.pooled_auc),
-        ]
-        for contest, name in zip(contests, named, strict=True)
-        for result in contest.results
-    ]
-    return [header, *rows]
-
-
 def shown_tests(contest: Contest) -> list[PairedTest]:
     """All pairs, or if they are many, those with the leading model."""
     leader = contest.ranked[0].label
@@ -150,16 +129,12 @@ def p_value(p: float) -> str:
 
 
 def write_comparison(folder: Path, it: Comparison) -> None:
-    _write_records(folder / "comparison.csv", list(_model_records(it)))
-    _write_records(folder / "runs.csv", list(_run_records(it)))
-    _write_tests(folder / "tests.csv", it)
-    header, *rows = summary_table(it.contests)
-    write_tables(folder / "comparison", header, rows, text_columns=1 + (len(it.contests) > 1))
+    write_comparison_tables(folder, it.contests, it.metric)
     write_page(
         folder / "report.html",
         "comparison.html",
         it=it,
-        metrics=[name for name in (*_SHOWN, *_OF_SLICES) if name in it.contests[0].results[0].runs],
+        metrics=shown_metrics(it.contests),
         charts={contest.name: _charts(contest, it.metric) for contest in it.contests},
         methods=_methods(it),
         level=LEVEL,
@@ -168,62 +143,6 @@ def write_comparison(folder: Path, it: Comparison) -> None:
         title_of=metric_title,
         settings_phrase=methods.settings_phrase,
     )
-
-
-def _spread(result: Result, metric: str) -> str:
-    mean, deviation = number(result.mean(metric)), result.deviation(metric)
-    return mean if math.isnan(deviation) else f"{mean} ± {number(deviation)}"
-
-
-def _write_records(path: Path, records: Sequence[dict[str, object]]) -> None:
-    write_csv(path, list(records[0]), (record.values() for record in records))
-
-
-def _model_records(it: Comparison) -> Iterator[dict[str, object]]:
-    varied = {key: None for result in it.contests[0].results for key in result.candidate.varied}
-    for contest in it.contests:
-        for result in contest.results:
-            record: dict[str, object] = {"model": result.label}
-            record |= {"test": contest.name} if contest.name else {}
-            for metric in result.runs:
-                record |= {metric: result.mean(metric), f"{metric}_sd": result.deviation(metric)}
-            pooled = result.pooled_auc
-            yield record | {
-                "pooled_auc": pooled.value,
-                "pooled_auc_low": pooled.low,
-                "pooled_auc_high": pooled.high,
-                "runs": len(result.outcomes),
-                "seconds": round(result.seconds, 3),
-                **{key: result.candidate.all_settings.get(key) for key in varied},
-            }
-
-
-def _run_records(it: Comparison) -> Iterator[dict[str, object]]:
-    for contest in it.contests:
-        for result in contest.results:
-            for run, (split, outcome) in enumerate(
-                zip(contest.splits, result.outcomes, strict=True)
-            ):
-                yield {
-                    "model": result.label,
-                    "test": contest.name,
-                    "repeat": split.repeat + 1,
-                    "fold": split.fold,
-                    **{metric: float(values[run]) for metric, values in result.runs.items()},
-                    "seconds": round(outcome.seconds, 3),
-                }
-
-
-def _write_tests(path: Path, it: Comparison) -> None:
-    rows = []
-    for contest in it.contests:
-        for pair in contest.tests:
-            lead, pooled = [pair.first, pair.second, contest.name], pair.pooled_difference
-            ranks = [it.metric, pair.difference, None, None, pair.wilcoxon, pair.wilcoxon_holm]
-            areas = [pooled.value, pooled.low, pooled.high, pair.delong, pair.delong_holm]
-            rows += [[*lead, "wilcoxon", *ranks], [*lead, "delong", "pooled_auc", *areas]]
-    header = ["first", "second", "test", "method", "metric", "difference", "low", "high"]
-    write_csv(path, [*header, "p", "p_holm"], rows)
 
 
 def _charts(contest: Contest, metric: str) -> dict[str, str]:

@@ -72,7 +72,6 @@ class Evaluation:
         embedding: Each class's places on a t-SNE map.
     """
 
-    source: str
     label_names: list[str]
     kind: str
     overall: Group
@@ -130,7 +129,7 @@ class Evaluation:
             sentences.append(
                 f"The model was trained on {self.seen_in_training:,} of the "
                 f"{counted(self.counts['scored'], 'scan')} scored here, so these figures overstate "
-                "how it will do on new scans. Use other scans, or `bagwise compare`."
+                "how it will do on new scans. Score other scans, or cross-validate with compare."
             )
         if missing := [name for name, count in self.overall.counts.items() if not count]:
             sentences.append(
@@ -190,7 +189,7 @@ def _charts(it: Evaluation) -> dict[str, str]:
         drawn["roc"] = charts.roc_chart(lines)
         drawn["precision_recall"] = charts.precision_recall_chart(lines)
     if it.errors is not None:
-        drawn["errors"] = charts.error_chart({"": it.errors})
+        drawn["errors"] = charts.error_chart(it.errors)
     if it.slices and len(it.slices.scores):
         drawn["scores"] = charts.slice_histogram(it.slices.scores, it.slices.positive, "Score")
         if it.slices.attention is not None:
@@ -225,7 +224,7 @@ def _methods(it: Evaluation) -> str:
             f"Slice metrics pooled {counted(len(it.slices.scores), 'labelled slice')} of "
             f"{counted(it.slices.scans, 'scan')}."
         )
-    versions = it.model.versions if it.model else {"bagwise": __version__}
+    versions = {"bagwise": __version__, **(it.model.versions if it.model else {})}
     return " ".join(
         [
             *sentences,

@@ -4,7 +4,7 @@ A resample is a row of weights, how often each case was drawn, so a statistic ta
 resamples in a few array operations and sorts its scores only once.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from bagwise.stats.estimate import TAIL, Estimate
 RESAMPLES = 2000
 _WEIGHTS_AT_ONCE = 200_000
 
-Statistics = Callable[[np.ndarray], Mapping[str, np.ndarray]]
+Statistics = Callable[[np.ndarray], dict[str, np.ndarray]]
 """From `(resamples, cases)` weights to one value a resample for each name; NaN if undefined."""
 
 

@@ -52,7 +52,7 @@ class Placements:
 
     def _patients_by_class(self) -> list[int]:
         sides = (self.positive, ~self.positive)
-        return [np.count_nonzero(np.bincount(self.patients[side])) for side in sides]
+        return [int(np.count_nonzero(np.bincount(self.patients[side]))) for side in sides]
 
     def _estimate(self, values: np.ndarray, *, lowest: float) -> tuple[Estimate, float]:
         counts = self._patients_by_class()

@@ -1,7 +1,8 @@
 """A figure with its 95% interval."""
 
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, astuple, dataclass
 
 TAIL = 0.025
 
@@ -27,6 +28,10 @@ class Estimate:
 
     def as_json(self) -> dict[str, float | None]:
         return {name: None if math.isnan(part) else part for name, part in asdict(self).items()}
+
+    def map(self, rising: Callable[[float], float]) -> "Estimate":
+        """The estimate of a rising function of this figure."""
+        return Estimate(*(math.nan if math.isnan(x) else rising(x) for x in astuple(self)))
 
     def with_exact_bound(self, trials: int) -> "Estimate":
         """Give a share of exactly 0 or 1 the Clopper-Pearson interval of that many trials.

@@ -40,21 +40,12 @@ def scan_metrics(
     statistics = _two_class_statistics(positive, chance, calls, specificity)
     metrics = bootstrap(statistics, patients, resamples=resamples)
     metrics["auc"] = auc(positive, chance, patients)
-    shares_of = {
-        "accuracy": patients,
-        "precision": patients[calls],
-        "recall": patients[positive],
-        "specificity": patients[~positive],
-        "sensitivity_at_specificity": patients[positive],
-    }
-    for name, among in shares_of.items():
-        metrics[name] = metrics[name].with_exact_bound(len(np.unique(among)))
-    return metrics
+    return metrics | _exact_bounds(metrics, positive, calls, patients)
 
 
 def class_metrics(
     truth: ArrayLike,
-    probabilities: ArrayLike,
+    probability: ArrayLike,
     called: ArrayLike | None = None,
     *,
     groups: ArrayLike | None = None,
@@ -67,9 +58,10 @@ def class_metrics(
     others are means over the classes, each against the rest.
 
     Args:
-        truth, called: A column of `probabilities` for each scan; by default the likeliest.
+        probability: `(scans, classes)`.
+        truth, called: A class's column for each scan. By default the likeliest is called.
     """
-    actual, chances = np.asarray(truth), np.asarray(probabilities, dtype=float)
+    actual, chances = np.asarray(truth), np.asarray(probability, dtype=float)
     calls = chances.argmax(axis=1) if called is None else np.asarray(called)
     one_hot = np.eye(chances.shape[1])
     parts = [
@@ -154,7 +146,40 @@ def certainty_metrics(
         overall = errors[:, -1] / seen[:, -1]
         return {"certain_error": certain, "certain_error_ratio": certain / overall}
 
-    return bootstrap(statistics, number_patients(groups, len(ranking.order)), resamples=resamples)
+    patients = number_patients(groups, len(ranking.order))
+    found = bootstrap(statistics, patients, resamples=resamples)
+    if found["certain_error"].value == 0:
+        certain = found["certain_error"].with_exact_bound(max(1, int(share * (patients.max() + 1))))
+        found["certain_error"] = certain
+        if overall := float(ranking.positive.mean()):
+            found["certain_error_ratio"] = certain.map(lambda rate: min(rate / overall, 1 / share))
+    return found
+
+
+def _exact_bounds(
+    metrics: dict[str, Estimate], positive: np.ndarray, called: np.ndarray, patients: np.ndarray
+) -> dict[str, Estimate]:
+    """Intervals for the metrics that are exactly 0 or 1, where every resample is the same."""
+
+    def bounded(name: str, among: np.ndarray) -> Estimate:
+        return metrics[name].with_exact_bound(len(np.unique(patients[among])))
+
+    rates_among = {
+        "accuracy": np.ones_like(positive),
+        "precision": called,
+        "recall": positive,
+        "specificity": ~positive,
+        "average_precision": positive,
+        "sensitivity_at_specificity": positive,
+    }
+    bounds = {name: bounded(name, among) for name, among in rates_among.items()}
+    if metrics["f1"].value in (0, 1):
+        # F1 is a function of a rate: that of hits among the scans that are or are called positive.
+        bounds["f1"] = bounded("f1", positive | called).map(lambda rate: 2 * rate / (1 + rate))
+    if metrics["kappa"].value == 1:
+        by_chance = float(positive.mean() ** 2 + (1 - positive.mean()) ** 2)
+        bounds["kappa"] = bounds["accuracy"].map(lambda a: max(-1, 1 - (1 - a) / (1 - by_chance)))
+    return bounds
 
 
 def _two_class_statistics(

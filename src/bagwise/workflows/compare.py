@@ -14,6 +14,7 @@ from bagwise.files import PathLike
 from bagwise.io.features import is_feature_data
 from bagwise.parallel import cluster
 from bagwise.reports.comparison import FILES, Comparison, Scans, write_comparison
+from bagwise.reports.comparison_tables import MAIN_METRICS
 from bagwise.workflows.cohort import Cohort, load_cohort
 from bagwise.workflows.destination import keep_worklist, refuse_to_overwrite
 from bagwise.workflows.options import Columns, Reading
@@ -22,7 +23,6 @@ from bagwise.workflows.plan import make_plan
 from bagwise.workflows.study import Study
 
 RUNS = "runs"
-_TESTABLE = ("auc", "accuracy", "f1", "precision", "recall", "specificity", "kappa", "brier")
 
 
 def compare(
@@ -58,9 +58,9 @@ def compare(
     """
     options = {"folds": folds, "repeats": repeats, "seed": seed, "task": task, "metric": metric}
     plan = make_plan(config, models, options)
-    if plan.metric not in _TESTABLE:
+    if plan.metric not in MAIN_METRICS:
         raise BagwiseError(
-            f"There is no test of {plan.metric!r}. Choose from {', '.join(_TESTABLE)}."
+            f"There is no test of {plan.metric!r}. Choose from {', '.join(MAIN_METRICS)}."
         )
     if tests and folds is not None:
         raise BagwiseError("--test takes the place of folds. Leave out --folds or --test.")

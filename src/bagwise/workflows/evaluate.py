@@ -68,7 +68,6 @@ def _evaluation(scans: ScoredScans, by: Sequence[str], sheet: PathLike) -> Evalu
     indeterminate = table.indeterminate[scans.rows]
     uncertainty = scans.uncertainty
     return Evaluation(
-        source=table.path.name,
         label_names=list(marking.labels.names),
         kind=marking.kind,
         overall=scans.group(np.arange(len(truth))),

@@ -91,7 +91,7 @@ def read_predictions(path: Path) -> Predictions:
     main = find_column(table, "probability") if outputs else _column(table, "probability", path)
     probability = _probabilities(table[main], path) if main else None
     given = [*outputs.values(), *([] if probability is None else [probability])]
-    refused = np.isnan(given).any(axis=0)
+    refused = np.asarray(np.isnan(given).any(axis=0))
     if status := find_column(table, "status"):
         refused |= (table[status].str.casefold() == "refused").to_numpy()
     doubt, prediction = find_column(table, "uncertainty"), find_column(table, "prediction")

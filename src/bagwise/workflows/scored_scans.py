@@ -101,6 +101,12 @@ class ScoredScans:
                 self.slices[scan] = labelled[id_], found[id_]
         if not self.slices:
             raise BagwiseError(f"{sheet} labels no slice of the scans that are being scored.")
+        firsts = np.array([(truth[0], own.scores[0]) for truth, own in self.slices.values()])
+        if np.isnan(firsts[:, 1]).all() and not np.isnan(firsts[:, 0]).all():
+            raise BagwiseError(
+                f"{sheet} labels slice 0, but {path} gives it no score in any scan. "
+                "Count the slices from 0 in both, and give each a score."
+            )
 
     def group(self, chosen: np.ndarray) -> Group:
         """The metrics of the scans at these places."""

@@ -109,6 +109,8 @@ class Study:
             [sources[bag] for bag in bags],
             prefer=self.cohorts[0].names,
         )
+        if np.isnan(np.concatenate(found)).all():
+            raise BagwiseError(f"{sheet} labels no slice of the scans that are being scored.")
         for bag, truth in zip(bags, found, strict=True):
             labels[bag] = truth
         return labels
@@ -142,8 +144,7 @@ def _joined_labels(cohorts: Sequence[Cohort]) -> Any:
     """All labels in the words of the training sheet."""
     training = cohorts[0]
     if isinstance(training.y, pd.DataFrame):
-        names = training.y.columns
-        return pd.concat([cohort.y.set_axis(names, axis=1) for cohort in cohorts])
+        return pd.DataFrame(np.vstack([cohort.y for cohort in cohorts]), columns=training.names)
     labels = np.asarray(training.y).tolist()
     classes = set(labels)
     for test in cohorts[1:]:
