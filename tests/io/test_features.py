@@ -125,6 +125,7 @@ def test_a_bad_array_is_named(tmp_path, array, message):
         ("a.csv", CLEAN.replace("bag", "molecule"), "--id-column"),
         ("a.csv", CLEAN.replace("feature_1", "feature_0"), "two columns named 'feature_0'"),
         ("a.csv", "scan,label\na,1\nb,0\n", "goes after --labels"),
+        ("a.csv", CLEAN + "Total,2,3.5,5.25\n", "row 5: 'Total' looks like a summary"),
         ("a.csv", "", "holds no table"),
         ("a.parquet", CLEAN, "Cannot read .* Parquet"),
         ("a.arff", ARFF.replace("-1", "?"), "line 10"),

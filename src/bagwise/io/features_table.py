@@ -23,6 +23,7 @@ _BOOKKEEPING = re.compile(
     r"(cv)?fold\d*|split|source|(instance|inst|slice|row)(id|index|number|labels?)?"
     r"|index(level\d+)?|unnamed\d+|yinst|label\d+"
 )
+_SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average"}
 _FEATURE = re.compile(r"feat(ure)?([\W_].+|\d+)", re.IGNORECASE)
 
 
@@ -61,6 +62,11 @@ def bags_of_table(
             f"{path}, row {blank.idxmax()}: {bag_column} is blank. Name the bag in every row."
         )
     owners, ids = pd.factorize(table[bag_column])
+    if heading_key(ids[-1]) in _SUMMARIES and np.sum(owners == len(ids) - 1) == 1:
+        raise BagwiseError(
+            f"{path}, row {table.index[owners.argmax()]}: {ids[-1]!r} looks like a summary of the "
+            "table, not a bag. Delete the row, or rename the bag."
+        )
     instances = _instances(table, names, path)
     if (np.diff(owners) < 0).any():
         instances = instances[np.argsort(owners, kind="stable")]

@@ -52,7 +52,7 @@ def _input_of(kind: type[BagClassifier]) -> str:
     return "images or features" if kind.takes_images or kind.name == "auto" else "features"
 
 
-def _defaults(kind: type[BagClassifier]) -> dict[str, str]:
+def _defaults(kind: type) -> dict[str, str]:
     """As they are typed after --set, the model's own first."""
     order = [name for base in kind.__mro__ for name in inspect.get_annotations(base)]
     fields = sorted(dataclasses.fields(kind), key=lambda field: order.index(field.name))
@@ -67,7 +67,7 @@ def _typed(default: object) -> str:
 
 def _meanings(kind: type[BagClassifier]) -> dict[str, str]:
     """What the `Args:` sections of the class and its parents say about each setting."""
-    meanings = {}
+    meanings: dict[str, str] = {}
     for base in reversed(kind.__mro__):
         section = inspect.cleandoc(base.__doc__ or "").partition("\nArgs:")[2]
         for names, text in re.findall(
