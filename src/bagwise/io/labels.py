@@ -104,6 +104,10 @@ class Sheet:
             matches = matcher.match(table[id_column].unique(), id_column)
         else:
             id_column, matches = id_column_of(table, matcher, self.path, besides=names)
+        if heading_key(id_column) not in HEADINGS and matcher.match([id_column]).scans:
+            raise BagwiseError(
+                f"{self.path} begins with the row of a scan. Add a header row, such as scan,label."
+            )
         group = self.group_column and named_column(table, self.group_column, self.path)
         group = group or find_column(table, *PATIENT_HEADINGS)
         names = names or [

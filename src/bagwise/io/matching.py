@@ -1,10 +1,12 @@
 """Joining the names in a sheet to scans."""
 
 import difflib
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from bagwise.errors import BagwiseError
 from bagwise.io.csv_text import unguard
 from bagwise.io.identity import Identity, Named, match_keys
 from bagwise.io.tables import heading_key
@@ -12,6 +14,11 @@ from bagwise.io.tables import heading_key
 __all__ = ["Identity", "Matcher", "Matches", "near_match"]
 
 _OWN_ID = "scan"
+_HEADINGS = {
+    _OWN_ID: "scan|bag|folder|file",
+    "AccessionNumber": "accession",
+    "PatientID": "patient|subject|mrn",
+}
 # Numbers this short recur by chance between folders, accessions and patients.
 _SHORT_NUMBER = 5
 _MOST_FOR_NEAR_MATCHES = 2000
@@ -51,15 +58,8 @@ class Matcher:
         """Read a column as the one kind of name that fits it best, then try the others."""
         keys = {name: match_keys(unguard(name)) for name in names if name}
         attempts = {kind: self._as_kind(kind, keys) for kind in self._exact}
-        hint = heading_key(heading)[:7]
-
-        def merit(kind: str) -> tuple[int, bool, int]:
-            found = attempts[kind]
-            hinted = len(hint) == 7 and kind.casefold().startswith(hint)
-            return len(found.scans), hinted, -len(found.loose)
-
         joined = Matches()
-        for rank, kind in enumerate(sorted(attempts, key=merit, reverse=True)):
+        for rank, kind in enumerate(_best_first(attempts, heading)):
             taken = {scan for scans in joined.scans.values() for scan in scans}
             for name, scans in attempts[kind].scans.items():
                 loose = name in attempts[kind].loose
@@ -84,6 +84,27 @@ class Matcher:
                 found.scans[name] = list(alike)
                 found.loose.add(name)
         return found
+
+
+def _best_first(attempts: dict[str, Matches], heading: str) -> list[str]:
+    """The kinds by how many names they match. Among close rivals the heading decides."""
+    kinds = sorted(attempts, key=lambda k: (-len(attempts[k].scans), len(attempts[k].loose)))
+    if not kinds:
+        return []
+    best = attempts[kinds[0]].scans
+    close = [kind for kind in kinds if 2 * len(attempts[kind].scans) > len(best)]
+    for kind in close:
+        if kind in _HEADINGS and re.match(_HEADINGS[kind], heading_key(heading)):
+            return [kind, *(other for other in kinds if other != kind)]
+    for kind in close:
+        pairs = attempts[kind].scans.items()
+        differ = any(set(best.get(name, scans)).isdisjoint(scans) for name, scans in pairs)
+        if differ and {kind, kinds[0]} <= _HEADINGS.keys():
+            raise BagwiseError(
+                f"The sheet's column {heading!r} fits both {kinds[0]} and {kind}, which name "
+                "different scans. Give it one of these two as its heading."
+            )
+    return kinds
 
 
 def near_match(name: str, ids: Sequence[str]) -> str | None:

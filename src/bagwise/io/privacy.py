@@ -34,7 +34,7 @@ class PersonalDetails:
         self._words.update(word for word in words if len(word) > 1)
         self._fragments.update(word for word in words if len(word) >= (4 if word.isascii() else 2))
         pieces = [piece for piece in _PUNCTUATION.split(name) if piece][:4]
-        if len(pieces) > 1:
+        if len(pieces) > 1 and len("".join(pieces)) > 4:
             self._fragments.update("".join(order) for order in permutations(pieces))
         pairs = permutations([piece for piece in pieces if piece in words], 2)
         self._fragments.update(a + b for a, b in pairs if len(a + b) > 3)

@@ -63,9 +63,10 @@ def with_majorities(table: pd.DataFrame, path: PathLike) -> pd.DataFrame:
             votes = np.array([truths_of(table[column], path) for column in columns])
             lead = (votes == 1).sum(axis=0) - (votes == 0).sum(axis=0)
             majorities[name] = np.where(lead > 0, "1", np.where(lead < 0, "0", ""))
-    others = [column for column in table.columns if not _READER_COLUMN.fullmatch(column)]
     if not majorities:
         return table
     joined = table.assign(**majorities)
-    joined.attrs["likely"] = [*others, *majorities]
+    joined.attrs["label_candidates"] = [n for n in majorities if n.upper() == "ICH"] or [
+        *majorities
+    ]
     return joined

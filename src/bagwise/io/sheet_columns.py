@@ -79,7 +79,7 @@ def label_column_of(
     table: pd.DataFrame, path: PathLike, *, besides: Collection[str], prefer: Sequence[Preference]
 ) -> str:
     """The one column with a preferred or fitting heading, or else the only one it could be."""
-    columns = [c for c in table.attrs.get("likely", table.columns) if c not in besides]
+    columns = [c for c in table.attrs.get("label_candidates", table.columns) if c not in besides]
     columns = [c for c in columns if not c.startswith(UNNAMED) and (table[c] != "").any()]
     keys = {column: heading_key(column) for column in columns}
     plausible = [c for c in columns if not (keys[c] in ID_HEADINGS or _NO_LABEL.fullmatch(keys[c]))]

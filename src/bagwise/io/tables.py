@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Collection
+from itertools import pairwise
 from pathlib import Path
+from statistics import median_low
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from bagwise.files import PathLike
 from bagwise.io.cells import TOP_ROWS, read_grids
 
 UNNAMED = "Unnamed: "
+_MOST_TITLE_ROWS = 30
 _BLANKS = " \t\r\n\xa0\u200b\u202f\u3000\ufeff"
 
 
@@ -122,11 +125,20 @@ def _headed(path: Path, grid: pd.DataFrame, wanted: set[str]) -> pd.DataFrame:
 
 
 def _header_row(top: np.ndarray, wanted: set[str]) -> int:
-    """The first row that is about as full as the rows below it, best with an expected heading."""
+    """The row with most expected headings, or else the first that is as full as those below."""
     filled = (top != "").sum(axis=1)
-    usual = np.median(filled[len(top) // 2 :])
-    full = [row for row in range(len(top) - 1) if filled[row] >= min(2, filled.max())]
-    known = [len(wanted.intersection(map(heading_key, top[row]))) for row in full[:20]]
-    if max(known, default=0) > 0 and filled[row := full[int(np.argmax(known))]] > usual / 2:
-        return row
-    return next((row for row in full if filled[row] >= usual - (top[row, 0] == "")), 0)
+    usual = median_low(filled[len(top) // 2 :])
+    rows = [row for row in range(len(top) - 1) if filled[row] >= min(2, usual)][:_MOST_TITLE_ROWS]
+    rows = [row for row in rows if filled[row] > usual / 2] or [0]
+    known = [len(wanted.intersection(map(heading_key, top[row]))) for row in rows]
+    if max(known) > 0:
+        return rows[int(np.argmax(known))]
+    for row, below in pairwise([*rows, len(top) - 1]):
+        numbers_begin = _has_number(top[below]) and not _has_number(top[row])
+        if filled[row] >= usual - (top[row, 0] == "") or numbers_begin:
+            return row
+    return rows[0]
+
+
+def _has_number(cells: np.ndarray) -> bool:
+    return any(re.fullmatch(r"-?[\d.,]+", cell) for cell in cells)

@@ -61,8 +61,9 @@ def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
     encoding = _series(tuple(map(raw.get, _OF_SERIES)), parsed.syntax, details)[1]
     compressed = parsed.length == elements.UNDEFINED_LENGTH
     offset = parsed.offset if compressed or _is_whole(parsed, encoding, file.size) else None
-    each = [raw] * min(encoding.frames, limits.SLICES + 1)
-    if "PerFrameFunctionalGroupsSequence" in raw and encoding.frames <= limits.SLICES:
+    within_limit = encoding.frames <= limits.SLICES
+    each = [raw] * (encoding.frames if offset is not None and within_limit else 1)
+    if "PerFrameFunctionalGroupsSequence" in raw and within_limit:
         each = [raw | own for own in elements.frame_values(parsed.dataset, _WANTED)]
         if len(each) != encoding.frames:
             each, offset = [raw], None

@@ -117,7 +117,7 @@ def dicom_scan(
             )
         common["series"] = _summary(stack)
         encoding = stack.images[0].frame.encoding
-        limits.check_size(len(stack.images), encoding.rows, encoding.columns)
+        limits.check_size(max(len(stack.images), encoding.frames), encoding.rows, encoding.columns)
     except RefusedScanError as error:
         return DicomScan(**common, fingerprint=name.id, refusal=str(error))
     if ids := [image.frame.challenge_id for image in stack.images if image.frame.challenge_id]:

@@ -1,0 +1,187 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from bagwise import BagwiseError, read_scans
+from bagwise.io.identity import Identity, conceal
+from bagwise.io.slice_labels import read_slice_labels
+from bagwise.workflows.cohort import join_labels
+from bagwise.workflows.options import Columns
+from tests.support.dicom import make_uid, phantom, write_series
+
+TWO_SLICES = phantom(2)
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    def write(text):
+        (tmp_path / "sheet.csv").write_text(text.replace(" / ", "\n"), encoding="utf-8")
+        return tmp_path / "sheet.csv"
+
+    return write
+
+
+@pytest.fixture
+def join(sheet):
+    """The labels by scan ID, and everything else that was found."""
+
+    def run(text, scans="abc", **columns):
+        identities = [Identity(s) if isinstance(s, str) else Identity.of(s) for s in scans]
+        labels = join_labels(sheet(text), identities, Columns(**columns))
+        ids = [identities[bag].id for bag in labels.bags]
+        return dict(zip(ids, np.asarray(labels.y).tolist(), strict=True)), labels
+
+    return run
+
+
+def test_ids_stay_text(join):
+    ids = ["007", "7", "12E3", "12000", "1.10", "1.1", "NA", "=1+1"]
+    rows = " / ".join(f"{name},{n % 2}" for n, name in enumerate(ids)).replace("=", "'=")
+    found, labels = join(f"scan,label / {rows}", ids)
+    assert found == {name: n % 2 for n, name in enumerate(ids)}
+    assert labels.notes == []
+
+
+def test_dropped_zeros_are_joined_and_noted_where_that_is_unique(join):
+    scans = ["049", "050", "07", "007", "1.01", "Case_A"]
+    found, labels = join("id,label / 49,1 / 50.0,0 / 7,1 / 1.1,1 / case-a,0", scans)
+    assert found == {"049": 1, "050": 0, "Case_A": 0}
+    assert "leading zeros" in labels.notes[0]
+    assert [row.name for row in labels.stray_rows] == ["7", "1.1"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "scan,hemorrhage / a,1 / b,0 / c,",
+        "\ufeffBleeds, 2024;; / ;; / SCAN;Hemorrhage;Age / A;WAHR;3,5 / ;; / B;FALSCH;7 / C;;1",
+        "sep=; / Label;Folder / yes;a / No;b / ;c / 1;Total",
+        "No.\tWhich\tFinding / 1\ta\tPositive / 2\tb\tnegative",
+        ",scan,fold,target / 0,a,0,1.0 / 1,b,1,0.0 / 2,a,0,TRUE",
+        "scan,subdural hemorrhage,any hemorrhage,fracture / a,0,1,0 / b,0,0,1",
+    ],
+)
+def test_sheets_as_people_write_them_give_the_same_labels(join, text):
+    found, labels = join(text)
+    assert (found, labels.pos_label, list(labels.unlabelled)) == ({"a": 1, "b": 0}, 1, [2])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("scan,label / a,1 /  / b,0 / c,?", r"row 5: '\?'"),
+        ("scan,label / a,yes / b,yes / c,maybe", "row 4: 'maybe'"),
+        ("scan,label / a,bleed / b,bleed / c,?", r"row 4: '\?'"),
+        ("scan,label / a,1 / b,0 / c,-1", "row 4: '-1'"),
+        ("scan,label / a,1 / b,0 / c,2", "row 4: '2'.*--classes"),
+        ("scan,label / a,1 / b,0 / a,0", "rows 2 and 4 disagree"),
+        ("scan,fracture,edema / a,1,0 / b,0,1", "--label-column"),
+        ("scan,sex / a,F / b,M", "no column of labels"),
+        ("left,right,label / a,b,1 / b,a,0", "--id-column"),
+        ("scan,label / x,1 / y,0", "labels none of the scans"),
+        ("a,1 / b,0 / c,1", "header row"),
+    ],
+)
+def test_an_ambiguous_sheet_is_an_error_that_names_the_cause(join, text, cause):
+    with pytest.raises(BagwiseError, match=cause):
+        join(text)
+
+
+def test_the_positive_class_is_named_and_never_guessed(join):
+    text = "scan,diagnosis / a,Hemorrhage / b,normal / c,hemorrhage "
+    assert join(text)[1].pos_label is None
+    found, labels = join(text, positive="hemorrhage")
+    assert (found, labels.pos_label) == (
+        {"a": "hemorrhage", "b": "normal", "c": "hemorrhage"},
+        "hemorrhage",
+    )
+    assert join("scan,label / a,1 / b,2", positive="2")[1].pos_label == 2
+    with pytest.raises(BagwiseError, match="'bleed' is not in the column"):
+        join(text, positive="bleed")
+
+
+def test_classes_and_several_labels(join):
+    found, _ = join("scan,type / a,SDH / b,none / c,edh", classes=("none", "SDH", "EDH"))
+    assert found == {"a": "SDH", "b": "none", "c": "EDH"}
+    _, labels = join("scan,x,z / a,1,yes / b,,0 / c,,", labels=("x", "Z"))
+    assert_array_equal(labels.y, [[1, 1], [np.nan, 0]])
+    assert labels.as_text() == {0: "x + z", 1: "none"}
+
+
+def test_what_is_unmatched_is_listed_with_near_matches(join):
+    _, labels = join("scan,label / study-1,1 / stduy-2,0", ["study-1", "study-2"])
+    assert labels.notes == [
+        "Rows without a scan: row 3 ('stduy-2'), which is close to study-2.",
+        "Unlabelled, with no row: study-2.",
+    ]
+
+
+@pytest.mark.parametrize("name", [str, make_uid, "acc-{}".format, "patient-{}".format])
+def test_a_sheet_may_use_any_name_of_a_study(tmp_path, join, name):
+    for key in "ab":
+        write_series(tmp_path / "data" / key, TWO_SLICES, key=key)
+    scans = read_scans(tmp_path / "data")
+    assert join(f"id,label / {name('b')},0 / {name('a')},1", scans)[0] == {"a": 1, "b": 0}
+
+
+def test_numbers_of_different_kinds_are_not_mixed_up(join):
+    scans = [Identity(a, {"PatientID": conceal(b)}) for a, b in ("12", "21", "39")]
+    assert join("PatientID,label / 1,1 / 2,0", scans)[0] == {"1": 0, "2": 1}
+    assert join("scan,label / 1,1 / 2,0 / 9,1", scans)[0] == {"1": 1, "2": 0}
+    with pytest.raises(BagwiseError, match="fits both scan and PatientID"):
+        join("id,label / 1,1 / 2,0", scans)
+
+
+@pytest.mark.parametrize("patient", ["P{}".format, "folder{}".format])
+def test_a_patients_label_is_not_spread_over_studies_unasked(tmp_path, join, patient):
+    for key, number in (("a", 1), ("b", 1), ("c", 2)):
+        folder = tmp_path / f"data/folder{number}" / key
+        write_series(folder, TWO_SLICES, key=key, PatientID=f"P{number}")
+    scans, text = read_scans(tmp_path / "data"), f"patient,label / {patient(1)},1 / {patient(2)},0"
+    found, labels = join(text, scans)
+    assert found == {"folder2": 0}
+    assert "--per-patient" in labels.notes[-1]
+    assert join(text, scans, per_patient=True)[0] == {"a": 1, "b": 1, "folder2": 0}
+
+
+def test_rsna_rows_label_a_scan_by_any_slice(tmp_path, sheet, join):
+    rows = ["ID,Label"]
+    for study, truths in enumerate([(0, 1), (0, 0), (0, None)]):
+        name = f"ID_{study}abcdef0{{n}}"
+        write_series(tmp_path / "data", TWO_SLICES, name=f"{name}.dcm", key=study)
+        for n, truth in enumerate(truths):
+            kinds = {"any": truth, "subdural": truth, "epidural": 0} if truth is not None else {}
+            rows += [f"{name.format(n=n)}_{kind},{value}" for kind, value in kinds.items()]
+    scans, text = read_scans(tmp_path / "data"), "\n".join(rows)
+    found, labels = join(text, scans)
+    assert (found, labels.names) == ({make_uid(0): 1, make_uid(1): 0}, ("hemorrhage",))
+    assert join(text, scans, labels=("any", "epidural"))[0][make_uid(0)] == [1, 0]
+    first = scans[make_uid(0)]
+    assert_array_equal(read_slice_labels(sheet(text), [first], [first.sources]), [[0, 1]])
+
+
+def test_cq500_reads_label_a_scan_by_majority(tmp_path, join):
+    for n in (1, 10, 11):
+        code = f"CQ500-CT-{n}"
+        folder = tmp_path / f"data/CQ500CT{n} CQ500CT{n}/Unknown Study/CT Plain"
+        write_series(folder, TWO_SLICES, key=n, PatientName=code, PatientID=code)
+    header = "name,Category,R1:ICH,R1:BleedLocation-Left,R2:ICH,R2:BleedLocation-Left,R3:ICH"
+    rows = "CQ500-CT-1,B1,1,0,0,0,1 / CQ500-CT-10,B2,0,0,1,1,0 / CQ500-CT-11,B2,1,0,,0,0"
+    scans = read_scans(tmp_path / "data")
+    for known in (scans, [scan.id for scan in scans]):
+        found, labels = join(f"{header} / {rows}", known)
+        assert (found, labels.names) == (
+            {"CQ500CT1 CQ500CT1": 1, "CQ500CT10 CQ500CT10": 0},
+            ("ICH",),
+        )
+
+
+def test_slice_labels_go_by_source_before_number(sheet):
+    identities, sources = [Identity("049"), Identity("b")], [["3.jpg", "2.jpg", "1.jpg"], [""] * 2]
+    text = "scan,slice,source,hemorrhage / 49,0,1.jpg,1 / 49,1,2.jpg,0 / b,1,x,yes"
+    first, second = read_slice_labels(sheet(text), identities, sources)
+    assert_array_equal(first, [np.nan, 0, 1])
+    assert_array_equal(second, [np.nan, 1])
+    for rows, cause in (("b,1,0 / b,2,1", "row 3.*count from 0"), ("b,1,0 / b,1,1", "row 2")):
+        with pytest.raises(BagwiseError, match=cause):
+            read_slice_labels(sheet(f"scan,slice,label / {rows}"), identities, sources)

@@ -1,0 +1,89 @@
+import imagecodecs
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+from bagwise import RefusedScanError, read_scans
+from tests.support.dicom import only_scan, phantom
+
+GREY = np.clip(phantom(12), 0, 255).astype(np.uint8)
+DEEP = (phantom(12).astype(int) + 32768).astype(np.uint16)
+
+
+def write(folder, images, name="{}.png"):
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / name.format(number + 1) for number in range(len(images))]
+    for path, image in zip(paths, images, strict=True):
+        Image.fromarray(image).save(path, quality=100)
+    return paths
+
+
+@pytest.mark.parametrize(
+    ("images", "name"),
+    [(GREY, "{}.png"), (GREY, "slice ({}).bmp"), (DEEP, "{}.png"), (DEEP, "ct_{}.tif")],
+)
+def test_pictures_keep_their_depth_and_natural_order(tmp_path, images, name):
+    write(tmp_path / "049", images, name)
+    scan = only_scan(tmp_path)
+    volume = scan.read()
+    assert_array_equal(volume.pixels, images)
+    assert (scan.id, scan.sources[9], volume.in_hu) == ("049", name.format(10), False)
+
+
+@pytest.mark.parametrize("name", ["{}.png", "{}.jpg"])
+def test_grey_saved_as_rgb_is_grey(tmp_path, name):
+    write(tmp_path, np.repeat(GREY[..., None], 3, axis=-1), name)
+    assert_allclose(only_scan(tmp_path).pixels(), GREY, atol=2)
+
+
+def test_sixteen_bits_saved_as_rgb_stay_sixteen(tmp_path):
+    for n, image in enumerate(DEEP):
+        (tmp_path / f"{n}.png").write_bytes(imagecodecs.png_encode(np.dstack([image] * 3)))
+    assert_array_equal(only_scan(tmp_path).pixels(), DEEP)
+
+
+def test_a_declared_window_gives_hounsfield_units(tmp_path):
+    write(tmp_path, GREY)
+    volume = only_scan(tmp_path, image_window="40/120").read()
+    assert_allclose(volume.pixels, -20 + GREY * (120 / 255), atol=1e-4)
+    assert volume.window == (40, 120)
+
+
+def test_each_tiff_of_many_pages_is_a_scan(tmp_path):
+    first, *rest = map(Image.fromarray, DEEP)
+    for name in ("case1.tif", "case2.tif"):
+        first.save(tmp_path / name, save_all=True, append_images=rest)
+    scans = read_scans(tmp_path)
+    assert [scan.id for scan in scans] == ["case1", "case2"]
+    assert_array_equal(scans[1].pixels(), DEEP)
+
+
+def test_scans_in_one_folder_are_told_apart_and_masks_left_out(tmp_path):
+    write(tmp_path, GREY[:3], "p1_{}.png")
+    write(tmp_path, GREY[3:], "p2_{}.png")
+    write(tmp_path, GREY[:2], "p1_{}_mask.png")
+    scans = read_scans(tmp_path)
+    assert [(scan.id, len(scan.pixels())) for scan in scans] == [("p1", 3), ("p2", 9)]
+
+
+def test_a_missing_number_makes_the_scan_incomplete(tmp_path):
+    write(tmp_path, GREY)[4].unlink()
+    scan = only_scan(tmp_path)
+    assert (scan.incomplete, scan.repairs) == (True, ("Slices are missing after 4.png.",))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-200]), r"5\.jpg is damaged"),
+        (lambda path: path.write_bytes(b""), r"5\.jpg is damaged"),
+        (lambda path: Image.new("L", (9, 9)).save(path), r"5\.jpg differs"),
+        (lambda path: Image.new("RGB", (40, 32), "red").save(path), r"5\.jpg is in colour"),
+        (lambda path: Image.new("L", (40, 32)).save(path.with_suffix(".png")), "same number"),
+    ],
+)
+def test_a_bad_picture_is_named(tmp_path, spoil, cause):
+    spoil(write(tmp_path, GREY, "{}.jpg")[4])
+    with pytest.raises(RefusedScanError, match=cause):
+        only_scan(tmp_path).read()

@@ -1,0 +1,117 @@
+import csv
+import io
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bagwise import BagwiseError
+from bagwise.io import limits
+from bagwise.io.csv_text import guard, unguard, write_csv
+from bagwise.io.tables import find_column, read_table, to_numbers
+
+ROWS = [["scan", "label", "note"], ["007", "1", "a, b; c"], ["12E3", "0", ""], ["NA", "1", "1.10"]]
+TITLES = [[], [["Head CT"]], [["Head CT", "March"], []], [[], ["Export"], ["by", "ward", "3"], []]]
+
+
+@given(
+    separator=st.sampled_from(",;\t|"),
+    title=st.sampled_from(TITLES),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
+    padding=st.sampled_from([[], ["", ""]]),
+    empty=st.sampled_from([[], [[]], [["", "", ""]], [ROWS[0]]]),
+)
+def test_a_table_is_the_same_however_it_was_saved(
+    tmp_path_factory, separator, title, ending, encoding, padding, empty
+):
+    rows = [*title, *ROWS[:2], *empty, *ROWS[2:], *empty]
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator=ending).writerows(
+        r + padding for r in rows
+    )
+    path = tmp_path_factory.mktemp("sheet") / "sheet.csv"
+    path.write_bytes(text.getvalue().encode(encoding))
+    table = read_table(path, expect=["scan"])
+    assert [list(table.columns), *table.to_numpy().tolist()] == ROWS
+    assert table.index[0] == len(title) + 2
+
+
+def test_a_workbook_gives_its_table_as_text(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    book.active.append(["Labels are on the next sheet"])
+    sheet = book.create_sheet("labels")
+    for row in ([], [None, "Title"], [None, " Scan ", "Label"], [None, 49, True], [None, "007", 0]):
+        sheet.append(row)
+    book.save(tmp_path / "sheet.xlsx")
+    table = read_table(tmp_path / "sheet.xlsx")
+    assert table.to_dict("index") == {
+        4: {"Scan": "49", "Label": "True"},
+        5: {"Scan": "007", "Label": "0"},
+    }
+    assert find_column(table, "id", "SCAN") == "Scan"
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "sheet.xlsx")
+    with pytest.raises(BagwiseError, match="several worksheets"):
+        read_table(tmp_path / "sheet.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "holds no table"),
+        (b"scan,label\n", "holds no table"),
+        ("scan,label\nä,1\n".encode("cp1252"), r"not UTF-8 text \(line 2\)"),
+        ("scan,label\na,1\n".encode("utf-16"), "not UTF-8"),
+        (b'scan,label\n"a,1\nb,0\n', "quotation mark"),
+        (b"scan,label\na,1\nb,c,0\nd,1\n", "row 3: there are more cells than headings"),
+        (b"PK\x03\x04 half a workbook", "as a workbook"),
+    ],
+)
+def test_what_is_no_table_gets_its_cause(tmp_path, content, cause):
+    (tmp_path / "sheet.csv").write_bytes(content)
+    with pytest.raises(BagwiseError, match=cause):
+        read_table(tmp_path / "sheet.csv")
+
+
+def test_sheets_past_a_limit_are_refused(tmp_path, monkeypatch):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1048576"] = "far apart"
+    book.save(tmp_path / "sparse.xlsx")
+    with pytest.raises(BagwiseError, match="17,179,869,184 cells"):
+        read_table(tmp_path / "sparse.xlsx")
+    monkeypatch.setattr(limits, "SHEET_ROWS", 10)
+    (tmp_path / "long.csv").write_text("a,b\n" * 11)
+    with pytest.raises(BagwiseError, match="11 rows"):
+        read_table(tmp_path / "long.csv")
+
+
+def test_a_heading_given_twice_is_ambiguous(tmp_path):
+    (tmp_path / "sheet.csv").write_text("scan,label,label\na,1,0\n")
+    with pytest.raises(BagwiseError, match="two columns named 'label'"):
+        find_column(read_table(tmp_path / "sheet.csv"), "label")
+
+
+def test_numbers_take_either_decimal_mark_unless_it_is_ambiguous():
+    def numbers(*cells):
+        column = pd.Series(cells, index=range(2, 2 + len(cells)), name="x", dtype=str)
+        return to_numbers(column, path="t.csv", allow_blank=True)
+
+    np.testing.assert_array_equal(numbers("0,5", "1,250", "", "−2e1"), [0.5, 1.25, np.nan, -20])
+    for cells in (["7", "1,250"], ["0.5", "1,25"], ["1", "one"], ["1", "inf"]):
+        with pytest.raises(BagwiseError, match="row 3"):
+            numbers(*cells)
+
+
+@given(st.text("'=+-@1a \t", max_size=5))
+def test_guarding_can_be_undone(text):
+    assert unguard(guard(text)) == text
+
+
+def test_written_text_is_never_a_formula(tmp_path):
+    write_csv(tmp_path / "out.csv", ["=a", "b"], [["=1+1", -0.5], ["@x", np.nan], ["-3", None]])
+    assert (tmp_path / "out.csv").read_text() == "'=a,b\n'=1+1,-0.5\n'@x,\n-3,\n"
