@@ -73,6 +73,19 @@ def test_an_error_in_the_work_reaches_the_caller(four_cores):
         list(spread(lambda n: 1 / n, range(-5, 5), ""))
 
 
+def test_no_thread_is_still_at_work_after_an_error(four_cores):
+    all_started, finished = threading.Barrier(4), []
+
+    def work(number):
+        all_started.wait(30)
+        time.sleep(0.1 / number)
+        finished.append(number)
+
+    with pytest.raises(ZeroDivisionError):
+        list(spread(work, range(4), ""))
+    assert sorted(finished) == [1, 2, 3]
+
+
 def test_a_dead_process_is_a_plain_error(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
     with pytest.raises(BagwiseError, match="worker process died"):

@@ -4,14 +4,14 @@ import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 import joblib
 
 from bagwise.errors import BagwiseError, import_extra
-from bagwise.parallel.threads import cores, run_within, threads_at_most
+from bagwise.parallel.threads import awaited, cores, run_within, threads_at_most
 from bagwise.progress import track
 
 if TYPE_CHECKING:
@@ -73,17 +73,18 @@ def _results(work: Callable[[T], R], items: Sequence[T], prefer: str, ordered: b
         yield from map(work, items)
         return
     share = 1 if backend else cores() // jobs
+    in_threads = not backend and prefer == "threads"
+    guard = awaited(work, jobs) if in_threads else nullcontext(work)
     run = joblib.Parallel(
         jobs or 1,
-        backend=backend,
-        prefer=prefer,
+        backend=backend or ("threading" if in_threads else "loky"),
         pre_dispatch="all",
         return_as="generator" if ordered else "generator_unordered",
     )
     try:
-        with threads_at_most(share), run:
+        with threads_at_most(share), guard as job, run:
             for batch in _rounds(items, backend.effective_n_jobs if backend else lambda: jobs):
-                tasks = (joblib.delayed(run_within)(share, work, item) for item in batch)
+                tasks = (joblib.delayed(run_within)(share, job, item) for item in batch)
                 with _closed_quietly(run(tasks)) as results:
                     # `yield from` would close them itself, and aloud.
                     for result in results:  # noqa: UP028

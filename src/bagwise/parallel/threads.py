@@ -1,7 +1,9 @@
 """Keeping the thread pools of libraries within one item's share of the cores."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -34,6 +36,30 @@ def run_within(share: int, work: Callable[[T], R], item: T) -> R:
         return work(item)
     finally:
         _share.reset(token)
+
+
+@contextmanager
+def awaited(work: Callable[[T], R], threads: int) -> Iterator[Callable[[T], R]]:
+    """`work` for a pool of threads, none of which is still in it when the block has ended.
+
+    After an error or Ctrl-C joblib leaves its threads running, and a process that exits while
+    one of them is inside PyTorch crashes.
+    """
+    slots, over = threading.Semaphore(threads), threading.Event()
+
+    def guarded(item: T) -> R:
+        with slots:
+            if over.is_set():
+                raise CancelledError
+            return work(item)
+
+    try:
+        yield guarded
+    finally:
+        over.set()
+        for _ in range(threads):
+            slots.acquire()
+        slots.release(threads)
 
 
 @contextmanager
