@@ -59,7 +59,7 @@ class Patches(Slices):
 
     name: ClassVar[str] = "patches"
     instance_kind: ClassVar[Literal["volume"]] = "volume"  # type: ignore[assignment]
-    augmentation: ClassVar[frozenset[str]] = frozenset({"flip", "turn", "intensity"})
+    augmentation: ClassVar[frozenset[str]] = frozenset({"flip", "turn"})
 
     image_size: Annotated[int, Field(ge=16, le=2048)] = 256
     patch_size: Millimetres = 40.0

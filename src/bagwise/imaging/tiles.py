@@ -127,7 +127,7 @@ class Tiles(Task):
 
 
 def tissue_share(tiles: np.ndarray) -> np.ndarray:
-    """The share of each `(rows, columns, 3)` tile that is neither glass, a pale shadow nor black."""
+    """The share of each RGB tile that is neither glass, a pale shadow nor black."""
     red, green, blue = cv2.split(tiles.reshape(len(tiles), -1, 3))
     darkest, lightest = cv2.min(cv2.min(red, green), blue), cv2.max(cv2.max(red, green), blue)
     stained = (lightest - darkest >= 20) & (darkest < 220)

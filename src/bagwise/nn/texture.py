@@ -8,7 +8,7 @@ from bagwise.errors import BagwiseError
 from bagwise.nn.encoders import Encoded, Encoder
 
 _SMALLEST_SIDE = 16
-# Optical densities of hematoxylin, eosin and DAB in red, green and blue (Ruifrok and Johnston 2001).
+# Hematoxylin, eosin and DAB as optical densities in RGB (Ruifrok and Johnston 2001).
 _STAINS = [[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]]
 _FLAT = 0.02
 _PIXELS_AT_ONCE = 2**16
