@@ -27,7 +27,8 @@ def roc_chart(assessments: Mapping[str, Assessment]) -> Markup:
         if found.roc is not None:
             (lines[name],) = axes.plot(*found.roc)
             point = 1 - found.metrics["specificity"].value, found.metrics["recall"].value
-            axes.plot(*point, "o", color=lines[name].get_color(), mec="white", ms=7, clip_on=False)
+            colour = lines[name].get_color()
+            axes.plot(*point, "o", color=colour, mec="white", ms=8, clip_on=False, zorder=3)
     return _finished(axes, lines)
 
 
@@ -108,7 +109,7 @@ def runs_chart(runs: Mapping[str, np.ndarray], means: Mapping[str, float], label
     """A row a model, with a dot for each run and a bar at their mean."""
     axes = new_axes(label, "", size=(9, 0.75 + 0.3 * len(runs)))
     for row, (name, values) in enumerate(runs.items()):
-        offsets = np.linspace(-0.16, 0.16, len(values))
+        offsets = np.linspace(-0.2, 0.2, len(values) + 2)[1:-1]
         axes.plot(values, row + offsets, "o", color=PALETTE[0], alpha=0.45, ms=5, mew=0)
         axes.vlines(means[name], row - 0.34, row + 0.34, color=POSITIVE, linewidth=2)
     axes.set_yticks(range(len(runs)), [_short(name, 2 * _LONGEST_NAME) for name in runs])
