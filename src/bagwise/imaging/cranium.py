@@ -38,7 +38,7 @@ def cavity_mask(slices: np.ndarray, window: Window) -> np.ndarray:
             is_large_outline = -cv2.contourArea(rim, oriented=True) > 0.004 * side**2
             if is_large_outline and near_bone[rim[:, 0, 1], rim[:, 0, 0]].mean() > 0.75:
                 cv2.drawContours(found, [rim], -1, 1, cv2.FILLED)
-        found[:] = cv2.dilate(found, _disc(1)) & (1 - bone)
+        found |= cv2.dilate(found, _disc(1)) & soft
     return mask
 
 

@@ -52,7 +52,7 @@ class Course(ABC, Generic[Batch]):
 
     @abstractmethod
     def steps(
-        self, network: Network, rng: np.random.Generator, processes: int
+        self, network: Network, epoch: int, rng: np.random.Generator, processes: int
     ) -> list[Sequence[Part[Batch]]]:
         """Plan one epoch. Every process plans the same, and takes its turn of each step's parts."""
 
@@ -87,7 +87,7 @@ class WholeBags(Course[BagBatch]):
     extra_loss: Callable[[Output], Tensor | float]
 
     def steps(
-        self, network: Network, rng: np.random.Generator, processes: int
+        self, network: Network, epoch: int, rng: np.random.Generator, processes: int
     ) -> list[Sequence[Part[BagBatch]]]:
         order = rng.permutation(len(self.data.targets))
         batches = np.array_split(order, math.ceil(len(order) / self.batch_size))

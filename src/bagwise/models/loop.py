@@ -90,7 +90,7 @@ class Loop:
     def _train_epoch(self, epoch: int) -> float:
         fabric, course = self.fabric, self.course
         rng = np.random.default_rng([*self.seed, epoch])
-        planned = course.steps(self.network.eval(), rng, fabric.world_size)
+        planned = course.steps(self.network.eval(), epoch, rng, fabric.world_size)
         # A process with no part in a step must still join its gradient exchange.
         steps = [
             parts[fabric.global_rank :: fabric.world_size] or [parts[0]._replace(share=0.0)]

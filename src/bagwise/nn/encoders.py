@@ -50,7 +50,8 @@ class FeatureEncoder(Encoder):
         self.scale.copy_(torch.where(deviation > 1e-6 * mean.abs() + 1e-20, 1 / deviation, 1.0))
 
     def forward(self, x: Tensor) -> Encoded:
-        x = (x - self.mean).mul_(self.scale)
+        # A feature that was almost constant in training can lie hundreds of deviations out.
+        x = (x - self.mean).mul_(self.scale).clamp_(-5, 5)
         return Encoded(self.dropout(x if self.hidden is None else self.hidden(x).relu_()))
 
 
