@@ -98,7 +98,8 @@ def parse_grid(assignments: Iterable[str]) -> dict[str, Any]:
     """`["alpha=0.1,0.5", "epochs=3"]` as `{"alpha": [0.1, 0.5], "epochs": 3}`."""
     grid = {}
     for assignment in assignments:
-        key, _, text = (part.strip() for part in assignment.partition("="))
+        name, _, text = assignment.partition("=")
+        key = name.strip().replace("-", "_")
         parts = [part.strip() for part in _COMMA_OUTSIDE_BRACKETS.split(text)]
         if not key or not all(parts):
             raise BagwiseError(f"--set {assignment!r} is not KEY=VALUE or KEY=V1,V2.")
