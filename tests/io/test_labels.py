@@ -57,7 +57,7 @@ def test_dropped_zeros_are_joined_and_noted_where_that_is_unique(join):
         "\ufeffBleeds, 2024;; / ;; / SCAN;Hemorrhage;Age / A;WAHR;3,5 / ;; / B;FALSCH;7 / C;;1",
         "sep=; / Label;Folder / yes;a / No;b / ;c / 1;Total",
         "No.\tWhich\tFinding / 1\ta\tPositive / 2\tb\tnegative",
-        ",scan,fold,target / 0,a,0,1.0 / 1,b,1,0.0 / 2,a,0,TRUE",
+        ",scan,fold,target / 0,a,0,1.0 / 1,b,1,0.00e+00 / 2,a,0,TRUE",
         "scan,subdural hemorrhage,any hemorrhage,fracture / a,0,1,0 / b,0,0,1",
     ],
 )

@@ -1,6 +1,7 @@
 import pickle
 import shutil
 import zipfile
+from contextlib import suppress
 
 import nibabel
 import numpy as np
@@ -13,7 +14,7 @@ from PIL import Image
 from pydicom import uid
 from pydicom.fileset import FileSet
 
-from bagwise import BagwiseError, read_scans
+from bagwise import BagwiseError, RefusedScanError, read_scans
 from bagwise.io import index, limits
 from tests.support.dicom import (
     SPACING,
@@ -270,3 +271,24 @@ class TestRealScans:
         assert expected.min() < 0
         signed = scans["J2K_pixelrep_mismatch"].pixels()[0]
         assert_array_equal(signed, np.where(expected < -1024, -1000, expected))
+
+
+@given(
+    syntax=st.sampled_from(SYNTAXES),
+    changes=st.lists(st.tuples(st.integers(0, 1200), st.integers(0, 255)), min_size=1, max_size=8),
+)
+def test_a_corrupted_file_is_read_or_refused_and_costs_no_other_study(
+    tmp_path_factory, syntax, changes
+):
+    folder = tmp_path_factory.mktemp("corrupted")
+    write_series(folder / "good", HU[:2], key="good")
+    path = write_series(folder / "bad", HU[:3], key="bad", syntax=syntax)[1]
+    content = bytearray(path.read_bytes())
+    for place, value in changes:
+        content[place % len(content)] = value
+    path.write_bytes(content)
+    scans = read_scans(folder)
+    for scan in scans:
+        with suppress(RefusedScanError):
+            assert len(scan.pixels()) == 3 or scan.incomplete or scan.id == "good"
+    assert_array_equal(scans["good"].pixels(), HU[:2])

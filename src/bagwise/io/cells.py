@@ -5,6 +5,7 @@ import io
 import re
 import zipfile
 from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -96,12 +97,14 @@ def _worksheets(path: Path, content: bytes) -> dict[str, pd.DataFrame]:
         if zipfile.is_zipfile(io.BytesIO(content)):
             _check_unpacked_size(path, content)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+
+        def rows_of(name: str) -> Sequence[Sequence[object]]:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            return sheet.to_python(skip_empty_area=False)
+
         return {
             sheet.name: pd.DataFrame(
-                [
-                    [_as_text(cell) for cell in row]
-                    for row in book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
-                ],
+                [[_as_text(cell) for cell in row] for row in rows_of(sheet.name)],
                 dtype=str,
             )
             for sheet in book.sheets_metadata

@@ -10,7 +10,9 @@ from typing import Protocol, Self
 # Ends the kind of an alias that conceals a patient's name or birth date.
 PERSONAL = " personal"
 _CONCEALED = re.compile(r"sha256:([0-9a-f]{16}):([0-9a-f]{16})")
-_EXTENSION = re.compile(r"\.(nii(\.gz)?|dcm|dicom|ima|zip|png|jpe?g|bmp|tiff?|npy|h5)$", re.I)
+_EXTENSION = re.compile(
+    r"\.(nii(\.gz)?|dcm|dicom|ima|zip|png|jpe?g|bmp|tiff?|svs|ndpi|btf|scn|npy|h5)$", re.I
+)
 
 
 class Named(Protocol):
@@ -67,7 +69,7 @@ def without_extension(name: str) -> str:
 
 def natural_key(name: str) -> list[str | int]:
     """Sorts `2.png` before `10.png`."""
-    parts = re.split(r"(\d+)", name.casefold())
+    parts = re.split(r"(\d{1,64})", name.casefold())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 

@@ -1,6 +1,7 @@
 """The words that people write for yes and no."""
 
 import re
+import unicodedata
 
 # With the words that Excel saves for TRUE and FALSE in its most used languages.
 _POSITIVE = {
@@ -17,8 +18,8 @@ _NEGATIVE = {
 
 def plain_label(label: object) -> str:
     """A label without what typing and spreadsheets vary: letter case, and `1.0` for `1`."""
-    word = " ".join(str(label).split()).casefold().replace("\u2212", "-")
-    return re.sub(r"^([+-]?\d+)[.,]0{1,2}$", r"\1", word)
+    text = unicodedata.normalize("NFKC", str(label)).replace("\u2212", "-")
+    return re.sub(r"^([+-]?\d)([.,]0+)?(e[+-]?0+)?$", r"\1", " ".join(text.split()).casefold())
 
 
 def truth_of(label: object) -> bool | None:

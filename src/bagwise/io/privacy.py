@@ -2,7 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Collection, Iterable
 from itertools import permutations
+
+from bagwise.io.identity import without_extension
+from bagwise.io.tree import Parts
 
 # What anonymisers write, and what folders are called anyway.
 _COMMON = re.compile(
@@ -51,6 +55,22 @@ class PersonalDetails:
 
     def removed_from(self, text: str) -> str:
         return "(hidden)" if text and self.occur_in(text) else text
+
+
+def echoes_of(private: Collection[Parts], paths: Iterable[Parts]) -> set[Parts]:
+    """The folders and files on `paths` that share a word or date with a private one.
+
+    This covers what has no readable header to tell whose it is, such as a damaged file.
+    """
+    words = {word for path in private for word in _telling_words(path[-1])}
+    places = {path[: depth + 1] for path in paths for depth in range(len(path))} if words else ()
+    return {place for place in places if not words.isdisjoint(_telling_words(place[-1]))}
+
+
+def _telling_words(name: str) -> list[str]:
+    plain = _DATE_PUNCTUATION.sub("", _plain(without_extension(name)))
+    words = re.findall(r"[^\W\d_]{2,}|\d{8}", plain)
+    return [word for word in words if not _COMMON.fullmatch(word)]
 
 
 def _plain(text: str) -> str:

@@ -20,8 +20,9 @@ from bagwise.io.index import index_files
 from bagwise.io.naming import Claim, Name, common_path, name_scans
 from bagwise.io.nifti import nifti_scan
 from bagwise.io.pictures import MASK_NAME, group_pictures, page_count, picture_scan
+from bagwise.io.privacy import echoes_of
 from bagwise.io.scan import Scan, Volume
-from bagwise.io.tree import File, Parts, walk
+from bagwise.io.tree import File, Parts, Tree, walk
 from bagwise.io.window import Window
 
 _VIEWER_FOLDER = re.compile(r"viewer|ihe_pdi|icons?|thumb|preview|resources|html|help", re.I)
@@ -92,12 +93,10 @@ def read_scans(
     overrides = {"*": str(series)} if isinstance(series, str | int) else dict(series or {})
     tree = walk(path)
     kinds: dict[str, list[tuple[File, Header]]] = defaultdict(list)
-    private = set()
-    for file, header in zip(
-        tree.files, index_files(tree.files, os.path.realpath(path)), strict=True
-    ):
+    headers = index_files(tree.files, os.path.realpath(path))
+    for file, header in zip(tree.files, headers, strict=True):
         kinds[header.kind].append((file, header))
-        private.update(file.parts[: depth + 1] for depth in header.private)
+    private = _private_places(tree, headers)
     files = {kind: [file for file, _ in found] for kind, found in kinds.items()}
 
     finds = _dicom_finds(kinds, overrides)
@@ -121,6 +120,16 @@ def read_scans(
     used = {parts for find in finds for parts in find.claim.paths}
     skipped = sum(file.parts not in used for file in tree.files)
     return Scans(tuple(sorted(scans, key=lambda scan: natural_key(scan.id))), skipped)
+
+
+def _private_places(tree: Tree, headers: Sequence[Header]) -> set[Parts]:
+    """The folders and files whose own name shows a patient's name or birth date."""
+    pairs = list(zip(tree.files, headers, strict=True))
+    private = {file.parts[: depth + 1] for file, header in pairs for depth in header.private}
+    folders = {file.parts[:-1] for file, header in pairs if header.frames}
+    checked = {folder[: depth + 1] for folder in folders for depth in range(len(folder))}
+    headerless = [*tree.closed, *(file.parts for file, header in pairs if not header.frames)]
+    return private | (echoes_of(private, headerless) - checked)
 
 
 def _unreadable(reason: str, name: Name) -> Scan:

@@ -1,9 +1,9 @@
 """Labels of single slices. They are for scoring only."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from bagwise.errors import BagwiseError
 from bagwise.files import PathLike
@@ -56,49 +56,57 @@ def read_slice_labels(
     fits = [lambda heading: heading_key(heading) in keys]
     label = label_column_of(table, path, besides=[id_column, *places], prefer=fits)
     table = table[table[id_column].isin([n for n, s in matches.scans.items() if len(s) == 1])]
-    truths = pd.Series(truths_of(table[label], path), index=table.index)
+    rows = _Rows(
+        path,
+        table.index.to_numpy(),
+        truths_of(table[label], path),
+        table[by_source].to_numpy(dtype=object) if by_source else None,
+        to_numbers(table[by_number], path=path, allow_blank=True) if by_number else None,
+    )
     labels = [np.full(len(files), np.nan) for files in sources]
-    for name, rows in table.groupby(id_column, sort=False):
-        scan = matches.scans[name][0]
-        if not len(sources[scan]):
-            continue
-        slices = _by_source(rows[by_source], sources[scan]) if by_source else None
-        if slices is None:
-            slices = _by_number(rows, by_number, len(sources[scan]), identities[scan].id, path)
-        own = truths[rows.index].to_numpy()
-        np.fmax.at(labels[scan], slices, own)
-        if (disagree := own < labels[scan][slices]).any():
+    for name, own in table.groupby(id_column, sort=False).indices.items():
+        if len(sources[scan := matches.scans[name][0]]):
+            rows.fill(labels[scan], own, rows.slices(own, sources[scan], identities[scan].id))
+    return labels
+
+
+class _Rows(NamedTuple):
+    """The sheet's columns as arrays. `own` picks the rows of one scan."""
+
+    path: PathLike
+    rows: np.ndarray
+    truths: np.ndarray
+    names: np.ndarray | None
+    numbers: np.ndarray | None
+
+    def slices(self, own: np.ndarray, sources: Sequence[str], scan: str) -> np.ndarray:
+        if self.names is not None and any(sources):
+            for key in (unguard, _stem):
+                places = {key(source): place for place, source in enumerate(sources)}
+                found = [places.get(key(name)) for name in self.names[own]]
+                if len(places) == len(sources) and None not in found:
+                    return np.array(found)
+        if self.numbers is None:
             raise BagwiseError(
-                f"{path}, row {rows.index[disagree.argmax()]}: another row gives this slice "
+                f"{self.path}, from row {self.rows[own[0]]}: not every source is a slice of "
+                f"{scan}. Use the names in slices.csv, or add a column `slice`."
+            )
+        numbers = self.numbers[own]
+        if (outside := ~((numbers >= 0) & (numbers < len(sources)) & (numbers % 1 == 0))).any():
+            raise BagwiseError(
+                f"{self.path}, row {self.rows[own[outside][0]]}: {scan} has no slice "
+                f"{numbers[outside][0]:g}. Its {len(sources)} slices count from 0, feet to head."
+            )
+        return numbers.astype(int)
+
+    def fill(self, labels: np.ndarray, own: np.ndarray, slices: np.ndarray) -> None:
+        np.fmax.at(labels, slices, self.truths[own])
+        if (disagree := self.truths[own] < labels[slices]).any():
+            raise BagwiseError(
+                f"{self.path}, row {self.rows[own[disagree][0]]}: another row gives this slice "
                 "another label. Keep one of them."
             )
-    return labels
 
 
 def _stem(source: str) -> str:
     return without_extension(unguard(source).replace("\\", "/").rpartition("/")[2]).casefold()
-
-
-def _by_source(names: pd.Series, sources: Sequence[str]) -> np.ndarray | None:
-    for key in (unguard, _stem):
-        places = {key(source): place for place, source in enumerate(sources)}
-        if len(places) == len(sources) and all(key(name) in places for name in names):
-            return np.array([places[key(name)] for name in names])
-    return None
-
-
-def _by_number(
-    rows: pd.DataFrame, column: str | None, count: int, scan: str, path: PathLike
-) -> np.ndarray:
-    if column is None:
-        raise BagwiseError(
-            f"{path}, from row {rows.index[0]}: not every source is a slice of {scan}. "
-            "Use the names in slices.csv, or add a column `slice`."
-        )
-    numbers = to_numbers(rows[column], path=path)
-    if (outside := ~np.isin(numbers, np.arange(count))).any():
-        raise BagwiseError(
-            f"{path}, row {rows.index[outside.argmax()]}: {scan} has no slice "
-            f"{numbers[outside][0]:g}. Its {count} slices count from 0, feet to head."
-        )
-    return numbers.astype(int)

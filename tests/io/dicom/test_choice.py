@@ -60,7 +60,7 @@ def test_the_plain_series_wins_and_the_loser_has_its_reason(tmp_path, plain, riv
 
 
 def test_a_study_of_thighs_gets_its_soft_series(tmp_path):
-    write_series(tmp_path, series=1, BodyPartExamined="THIGH", ConvolutionKernel="B60f")
+    write_series(tmp_path, series=1, ConvolutionKernel="B60f")
     write_series(tmp_path, series=2, BodyPartExamined="THIGH", ConvolutionKernel="B30f")
     assert only_scan(tmp_path).series == "2, B30f, 5 mm"
 
@@ -124,3 +124,9 @@ def test_scouts_and_screen_saves_inside_the_series_are_left_out(tmp_path, tags):
 def test_what_is_not_axial_ct_in_hu_is_refused_with_the_cause(tmp_path, tags, cause):
     write_series(tmp_path, **tags)
     assert cause in only_scan(tmp_path).refusal
+
+
+def test_a_dose_report_without_the_patients_id_stays_in_its_study(tmp_path):
+    write_series(tmp_path / "study", heights=[0], series=1, PatientID=None, ImageType="SCREEN SAVE")
+    write_series(tmp_path / "study")
+    assert only_scan(tmp_path).id == "study"

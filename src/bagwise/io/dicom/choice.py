@@ -8,24 +8,22 @@ from bagwise.io.dicom.stacks import Stack
 from bagwise.io.identity import conceal, natural_key
 
 _USUAL_THICKNESS = 5.0
-_CONTRAST = r"contrast|con|km|kontrast\w*|gado?|iv|c"
+_CONTRAST = r"contrast|con|km|kontrast\w*|gado?|iv|ce?"
 _PLAIN_WORDS = (
     rf"(pre|non|no|without|w/?o|ohne|sans|sin|sem|un)[ -]?({_CONTRAST}|contraste|enhanced)"
     r"|plain|nativ\w*|ncct|nect|pre|w/?o|without|c ?-(?![ a-z]*spine)|-c"
 )
 _CONTRAST_WORDS = (
     r"contraste?|kontrast\w*|km|cect|ce|ct[avp]|angio\w*|arterial|venous|enhanced|bolus|perfusion"
-    r"|post[ -]?(contrast|con|c|iv)|with (con|c|iv)|w/ ?c|c ?\+|\+ ?c"
+    r"|\d+ ?cc|post[ -]?(contrast|con|c|iv)|with (con|c|iv)|w/ ?c|c ?\+|\+ ?c"
 )
 _SHARP_WORDS = r"bone\w*|knochen|sharp|lung|edge|osseo\w*|os"
 _SHARP_KERNELS = re.compile(
     r"[BHUIJ][a-z]?[5-9]\d.*|.*(BONE|LUNG|EDGE|SHARP).*|Y[A-F]|[DEL]|FC(3[015]|[58]\d)", re.I
 )
 _HEAD_WORDS = r"head|brain|skull|cranium|cerebr\w*|kopf|sch(ä|ae)del"
-_ELSEWHERE_WORDS = (
-    r"\w*spine|cervical|neck|hws|chest|thorax|lung|abd\w*|pelvis|fac(e|ial)|sinus\w*|orbits?"
-    r"|temporal|max\w*|mandible"
-)
+_BESIDE_WORDS = r"c?spine|cervical|neck|hws|fac(e|ial)|sinus\w*|orbits?|temporal|max\w*|mandible"
+_ELSEWHERE_WORDS = rf"{_BESIDE_WORDS}|chest|thorax|lung|abd\w*|pelvis"
 
 
 def has_contrast(stack: Stack) -> bool:
@@ -46,6 +44,12 @@ def region(stack: Stack) -> int:
     return 1 if not part else 0 if re.match(_HEAD_WORDS, part, re.I) else 2
 
 
+def _is_elsewhere(stack: Stack, rest: Sequence[Stack]) -> bool:
+    """Trauma studies hold the neck and more beside the head. Studies without a head are left be."""
+    beside = stack.says(_BESIDE_WORDS) or re.match(_BESIDE_WORDS, stack.series.body_part, re.I)
+    return region(stack) == 2 and min(map(region, rest)) <= bool(beside)
+
+
 def _off_thickness(stack: Stack) -> float:
     return round(abs(math.log((stack.thickness or _USUAL_THICKNESS) / _USUAL_THICKNESS)), 1)
 
@@ -56,7 +60,7 @@ Fault = Callable[[Stack, Sequence[Stack]], float]
 RULES: tuple[tuple[str, Fault], ...] = (
     ("no positions", lambda s, _: not s.placed),
     ("a single slice", lambda s, _: len(s.images) == 1),
-    ("not the head", lambda s, rest: region(s) == 2 and min(map(region, rest)) < 2),
+    ("not the head", _is_elsewhere),
     ("contrast agent", lambda s, _: has_contrast(s) * (2 - s.says(_PLAIN_WORDS))),
     ("covers less", lambda s, rest: s.extent < 0.55 * max(other.extent for other in rest)),
     ("bone kernel", lambda s, _: is_sharp(s)),

@@ -7,6 +7,8 @@ and would warn about, and so print, every value that breaks the standard.
 import math
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from io import BytesIO
 from typing import Any, BinaryIO, NamedTuple
 
 from pydicom.charset import convert_encodings, decode_bytes
@@ -21,6 +23,8 @@ from bagwise.io import limits
 Raw = Mapping[str, bytes]
 UNDEFINED_LENGTH = 0xFFFFFFFF
 _PIXEL_DATA = 0x7FE00010
+_META = {0x00020002: "MediaStorageSOPClassUID", 0x00020010: "TransferSyntaxUID"}
+_USUAL_HEADER_BYTES = 16384
 _FUNCTIONAL_GROUPS = (
     *("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence"),
     *("PixelValueTransformationSequence", "FrameContentSequence", "CTImageFrameTypeSequence"),
@@ -43,7 +47,19 @@ def tags_of(*keywords: str) -> dict[int, str]:
 
 
 def parse(stream: BinaryIO) -> Parsed:
-    _refuse_deflate_bomb(stream)
+    head = stream.read(_USUAL_HEADER_BYTES)
+    if DeflatedExplicitVRLittleEndian.encode() in head[:1024]:
+        _refuse_deflate_bomb(stream, 144 + int.from_bytes(head[140:144], "little"))
+    else:
+        # Parsing from memory saves a system call an element, and most headers end this early.
+        with suppress(Exception):
+            if (parsed := _parse(BytesIO(head))).offset:
+                return parsed
+    stream.seek(0)
+    return _parse(stream)
+
+
+def _parse(stream: BinaryIO) -> Parsed:
     lengths = []
 
     def at_pixels(tag: int, vr: str | None, length: int) -> bool:
@@ -69,20 +85,14 @@ def parse(stream: BinaryIO) -> Parsed:
     return Parsed(dataset, syntax, sop_class, offset, lengths[-1] if lengths else 0)
 
 
-_META = tags_of("TransferSyntaxUID", "MediaStorageSOPClassUID")
-
-
-def _refuse_deflate_bomb(stream: BinaryIO) -> None:
+def _refuse_deflate_bomb(stream: BinaryIO, start: int) -> None:
     """pydicom inflates a deflated file whole, whatever its size."""
-    head = stream.read(1024)
-    if DeflatedExplicitVRLittleEndian.encode() in head:
-        stream.seek(144 + int.from_bytes(head[140:144], "little"))
-        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
-        while chunk := stream.read(16384):
-            size += len(inflater.decompress(chunk))
-            if size > limits.DEFLATED_BYTES:
-                raise MemoryError
-    stream.seek(0)
+    stream.seek(start)
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while not inflater.eof and (chunk := stream.read(16384)):
+        size += len(inflater.decompress(chunk))
+        if size > limits.DEFLATED_BYTES:
+            raise MemoryError
 
 
 def raw_values(dataset: Dataset, wanted: Mapping[int, str]) -> dict[str, bytes]:

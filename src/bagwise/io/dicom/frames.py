@@ -95,7 +95,10 @@ class _Reader:
 
 def _all_frames(location: Location) -> Sequence[bytes | memoryview]:
     encoding = location.encoding
-    content = location.file.read()
+    with location.file.open() as stream:
+        # Even noise that a codec has made larger fits in this, whatever else the file holds.
+        most = location.offset + 2 * encoding.frames * encoding.frame_bytes + 2**24
+        content = stream.read(min(most, location.file.size))
     if location.compressed:
         return _fragments_joined(content[location.offset :], encoding.frames)
     data = memoryview(content)[location.offset :]

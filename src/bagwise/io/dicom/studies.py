@@ -38,9 +38,15 @@ class StudyFiles:
 def gather(headers: Iterable[tuple[File, Header]]) -> list[StudyFiles]:
     """Group by study and patient, since some anonymisers give all studies one UID."""
     studies: dict[object, StudyFiles] = {}
-    for file, header in headers:
+    patients: dict[object, str] = {}
+    # Slices come first, so that the other images join them even if their PatientID differs.
+    for file, header in sorted(headers, key=lambda pair: not _is_a_patients_slice(pair[1])):
         study, series = header.frames[0][:2]
-        key = (study.uid_alias or file.parts[:-1], study.patient)
+        uid = study.uid_alias or file.parts[:-1]
+        usual = patients.setdefault(uid, study.patient)
+        key = (uid, study.patient)
+        if key not in studies and not _is_a_patients_slice(header):
+            key = (uid, usual)
         if key not in studies:
             studies[key] = StudyFiles(study)
         if header.frames[0].offset is None and not series.uid:
@@ -48,6 +54,10 @@ def gather(headers: Iterable[tuple[File, Header]]) -> list[StudyFiles]:
         else:
             studies[key].images += [Image(file, frame) for frame in header.frames]
     return list(studies.values())
+
+
+def _is_a_patients_slice(header: Header) -> bool:
+    return bool(header.frames[0].study.patient) and not header.frames[0].series.unusable
 
 
 def adopt_strays(studies: Sequence[StudyFiles], files: Iterable[tuple[File, str]]) -> list[File]:
