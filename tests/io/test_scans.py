@@ -290,5 +290,5 @@ def test_a_corrupted_file_is_read_or_refused_and_costs_no_other_study(
     scans = read_scans(folder)
     for scan in scans:
         with suppress(RefusedScanError):
-            assert len(scan.pixels()) == 3 or scan.incomplete or scan.id == "good"
+            assert len(scan.pixels()) == len(scan.sources)
     assert_array_equal(scans["good"].pixels(), HU[:2])

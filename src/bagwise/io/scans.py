@@ -14,6 +14,7 @@ import numpy as np
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.files import PathLike
 from bagwise.io.dicom import studies as dicom
+from bagwise.io.dicom.assembly import damage_report, dicom_scan
 from bagwise.io.dicom.records import Header
 from bagwise.io.identity import natural_key
 from bagwise.io.index import index_files
@@ -152,10 +153,10 @@ def _dicom_finds(
     constant = dicom.constant_patient(studies)
 
     def study_scan(study: dicom.StudyFiles, name: Name) -> Scan:
-        return dicom.dicom_scan(study, name, overrides.get(name.id, overrides.get("*")), constant)
+        return dicom_scan(study, name, overrides.get(name.id, overrides.get("*")), constant)
 
     def damaged_scan(files: list[File], name: Name) -> Scan:
-        return _unreadable(dicom.damage_report(files, name), name)
+        return _unreadable(damage_report(files, name), name)
 
     finds = [_Find(Claim(s.paths, s.study.uid), partial(study_scan, s)) for s in studies]
     for files in _by_folder(orphans).values():

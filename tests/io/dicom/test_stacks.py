@@ -125,3 +125,12 @@ def test_tilt_comes_from_the_geometry_and_not_from_its_tag(tmp_path):
 def test_a_series_uid_for_each_slice_is_still_one_series(tmp_path):
     write_series(tmp_path, HU, SeriesInstanceUID=lambda n: make_uid("slice", n))
     assert_array_equal(only_scan(tmp_path).pixels(), HU)
+
+
+@pytest.mark.parametrize(
+    "odd", [{"RescaleSlope": 0}, {"PixelSpacing": [1, 1]}, {"SeriesInstanceUID": "1.2.3"}]
+)
+def test_a_last_slice_that_is_left_out_makes_the_scan_incomplete(tmp_path, odd):
+    write_series(tmp_path, HU[:5])
+    write_series(tmp_path, HU[5:], heights=[25], name="last", **odd)
+    assert only_scan(tmp_path).incomplete

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 BIG_ENDIAN = "1.2.840.10008.1.2.2"
 DEFLATED = "1.2.840.10008.1.2.1.99"
+BAD_RESCALE = "stored with an invalid rescale slope or intercept"
 
 
 class Study(NamedTuple):

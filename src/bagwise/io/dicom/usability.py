@@ -3,6 +3,7 @@
 import re
 
 from bagwise.io.dicom.elements import Raw, code, number, numbers
+from bagwise.io.dicom.records import BAD_RESCALE
 
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 _SCOUT = "a scout"
@@ -49,7 +50,7 @@ def why_unusable(raw: Raw, description: str, samples: int, bits: int) -> str:
         return "stored with a lookup table in place of a slope and intercept"
     stated = [keyword for keyword in ("RescaleSlope", "RescaleIntercept") if code(raw, keyword)]
     if number(raw, "RescaleSlope") == 0 or any(number(raw, k) is None for k in stated):
-        return "stored with an invalid rescale slope or intercept"
+        return BAD_RESCALE
     if not numbers(raw, "ImageOrientationPatient", 6) and ("SECONDARY" in image_type or not stated):
         return _CAPTURE
     return ""
