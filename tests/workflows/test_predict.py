@@ -11,6 +11,7 @@ from bagwise import BagwiseError, make_model, read_scans
 from bagwise.imaging.slices import Slices
 from bagwise.imaging.tiles import Tiles
 from bagwise.synthetic import heads, slides
+from bagwise.workflows.check import check
 from bagwise.workflows.journal import open_journal
 from bagwise.workflows.predict import predict
 from bagwise.workflows.results import read_run
@@ -93,6 +94,22 @@ def test_a_scan_with_a_hole_is_never_negative(export, out, offset, expected):
     row = rows_of(out / "predictions.csv")[0]
     assert row["prediction"] == expected
     assert "missing" in row["note"]
+
+
+def test_statuses_and_notes_are_those_of_check(export, out, tmp_path):
+    (export / "study-000" / "004.dcm").unlink()
+    shutil.copy(export / "study-001" / "002.dcm", export / "study-001" / "copy.dcm")
+    (export / "study-002" / "003.dcm").write_bytes(
+        (export / "study-002" / "003.dcm").read_bytes()[:-2000]
+    )
+    predict(brightness_model(), export, out)
+    check(export, tmp_path / "checked")
+    predicted, checked = (
+        [(row["scan"], row["status"], row["note"]) for row in rows_of(path)]
+        for path in (out / "predictions.csv", tmp_path / "checked" / "scans.csv")
+    )
+    assert predicted == checked
+    assert all(note for *_, note in predicted[:3])
 
 
 def test_other_data_or_another_model_replaces_the_results(export, out, tmp_path):

@@ -2,18 +2,21 @@
 
 import multiprocessing
 import random
+import shutil
+import signal
+import tempfile
 import time
-from collections import Counter
+from pathlib import Path
 
-import joblib
 import pytest
 
 from bagwise import BagwiseError
 from bagwise.synthetic import heads
+from bagwise.workflows.journal import open_journal
 from bagwise.workflows.predict import predict
 from tests.support.brightness import brightness_model
 from tests.support.clusters import loopback_cluster
-from tests.support.outputs import rows_of, tables_of
+from tests.support.outputs import tables_of
 
 SCANS = 24
 
@@ -38,49 +41,55 @@ def processes():
     if "forkserver" not in multiprocessing.get_all_start_methods():
         pytest.skip("needs fork")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["bagwise.workflows.predict", "bagwise.io.dicom.scan"])
+    context.set_forkserver_preload(["bagwise.workflows.predict", "bagwise.io.scans"])
     return context
 
 
-def saved(folder):
-    return {path.name: path.stat().st_mtime_ns for path in folder.glob("pictures/*.js")}
+def finished(folder):
+    """The journal's keys, read from a copy, so that the next run finds what the kill left."""
+    with tempfile.TemporaryDirectory() as copy:
+        for path in folder.glob("journal.sqlite*"):
+            shutil.copy(path, copy)
+        with open_journal(Path(copy)) as journal:
+            return {path.stem for path in folder.glob("pictures/*.js") if journal.answer(path.stem)}
 
 
 def test_twenty_kills_lose_nothing_finished_and_corrupt_nothing(
     studies, undisturbed, processes, tmp_path
 ):
-    log, chance, kills = tmp_path / "log", random.Random(0), 0
+    log, chance = tmp_path / "log", random.Random(0)
     model = brightness_model(log=str(log), pause=0.01)
-    # Each scan that a core had in hand at a kill is scored again.
-    in_hand = 2 * joblib.cpu_count()
-    for attempt in range(2):
-        out = tmp_path / f"out{attempt}"
+
+    def run(out, seconds=None):
+        """Whether the run had to be killed after so many seconds."""
+        before = finished(out)
         log.write_text("")
-        for _ in range(10):
-            scored = len(log.read_text().split())
-            process = processes.Process(target=predict, args=(model, studies, out))
-            process.start()
-            # Kills come among the scans in the first folder, and among the tables in the second.
-            goal = scored + 1 if attempt == 0 else SCANS
-            while process.is_alive() and len(log.read_text().split()) < goal:
-                time.sleep(0.002)
-            time.sleep(chance.uniform(0, 0.03 if attempt == 0 else 0.15))
-            kills += process.is_alive()
-            process.kill()
-            process.join()
-            if (out / "predictions.csv").exists():
-                assert tables_of(out) == undisturbed
-            if (out / "report.html").exists():
-                assert (out / "report.html").read_text().endswith("</html>")
-        before = saved(out)
-        done = predict(model, studies, out)
-        assert tables_of(out) == undisturbed
-        assert done.resumed == len(before.items() & saved(out).items()) >= len(before) - 1
-        assert done.resumed > 0
-        assert len(Counter(log.read_text().split())) == SCANS
-        assert len(log.read_text().split()) <= SCANS + 10 * in_hand
-        assert not list(out.rglob("*.partial"))
-    assert kills >= 10
+        process = processes.Process(target=predict, args=(model, studies, out))
+        process.start()
+        process.join(seconds)
+        process.kill()
+        process.join()
+        assert process.exitcode in (0, -signal.SIGKILL)
+        assert finished(out) >= before
+        assert len(finished(out)) >= len(list(out.glob("pictures/*.js"))) - 1
+        assert len(log.read_text().split()) <= SCANS - len(before)
+        if process.exitcode == 0 or (out / "predictions.csv").exists():
+            assert tables_of(out) == undisturbed
+        if process.exitcode == 0 or (out / "report.html").exists():
+            assert (out / "report.html").read_text().endswith("</html>")
+        assert process.exitcode or not list(out.rglob("*.partial"))
+        return process.exitcode != 0
+
+    run(tmp_path / "warm-up")
+    began = time.monotonic()
+    run(tmp_path / "timed")
+    whole_run, kills, folder = time.monotonic() - began, 0, 0
+    while kills < 20:
+        if run(tmp_path / str(folder), chance.uniform(0, whole_run)):
+            kills += 1
+        else:
+            folder += 1
+    run(tmp_path / str(folder))
 
 
 def test_a_finished_run_repeats_nothing(studies, tmp_path):
@@ -121,4 +130,4 @@ def test_a_cluster_gives_the_local_results_also_when_a_worker_dies(
         predict(brightness_model(fuse=str(fuse)), studies, tmp_path / "rough", scheduler=address)
         assert sorted(worker.poll() is None for worker in workers) == [False, True]
     assert tables_of(tmp_path / "calm") == tables_of(tmp_path / "rough") == undisturbed
-    assert len(saved(tmp_path / "rough")) == len(rows_of(tmp_path / "rough" / "predictions.csv"))
+    assert len(finished(tmp_path / "rough")) == SCANS

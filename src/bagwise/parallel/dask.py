@@ -4,6 +4,7 @@ joblib's own never hears of a task that failed outside its function, as when it 
 workers, and then waits for ever. This one passes every outcome on.
 """
 
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -13,6 +14,7 @@ from typing import Any
 import dask.config
 import joblib
 from distributed import Client, Future, KilledWorker
+from distributed.utils import silence_logging_cmgr
 
 from bagwise.errors import BagwiseError
 
@@ -82,4 +84,6 @@ def connected(address: str) -> Iterator[DaskBackend]:
         ) from error
     finally:
         stop.set()
-        client.close()
+        # A client that has lost its scheduler logs a traceback as it closes.
+        with silence_logging_cmgr(logging.CRITICAL):
+            client.close()

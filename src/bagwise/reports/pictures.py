@@ -5,7 +5,6 @@ import base64
 import cv2
 import numpy as np
 
-_JPEG_QUALITY = 75
 _LARGEST_HEAT_MAP = 256
 
 _LEVELS = np.linspace(0, 1, 256)
@@ -25,7 +24,9 @@ def data_uri(picture: np.ndarray, *, largest: int = 512) -> str:
     """A uint8 grey `(rows, columns)` or RGB `(rows, columns, 3)` picture, as JPEG."""
     small = shrunk(picture, largest)
     ordered = cv2.cvtColor(small, cv2.COLOR_RGB2BGR) if small.ndim == 3 else small
-    return _address("jpeg", ordered, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
+    # A small picture is shown enlarged, and its artefacts with it.
+    quality = 75 if max(small.shape[:2]) > 384 else 87
+    return _address("jpeg", ordered, [cv2.IMWRITE_JPEG_QUALITY, quality])
 
 
 def heat_uri(heat: np.ndarray) -> str | None:
