@@ -125,7 +125,9 @@ class Sheet:
         y = [values[row] for row in chosen]
         return Labels(
             bags=bags,
-            y=pd.DataFrame(y, columns=names, dtype=float) if len(names) > 1 else np.ravel(y),
+            y=pd.DataFrame(y, columns=names, dtype=float)
+            if len(names) > 1
+            else np.array(y).ravel(),
             names=tuple(names),
             pos_label=pos_label,
             groups=_patients(table[group][chosen]) if group else None,

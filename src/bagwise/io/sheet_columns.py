@@ -45,7 +45,7 @@ def id_column_of(
             column: {
                 (row, scans[0])
                 for row, name in table[column].items()
-                if len(scans := matches.scans.get(name, ())) == 1
+                if len(scans := matches.scans.get(name, [])) == 1
             }
             for column, matches in found.items()
             if matches.scans

@@ -76,7 +76,8 @@ def walk(path: PathLike) -> Tree:
     except OSError as error:
         raise BagwiseError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     top = (Path(root).name,)
-    pending, links, visited = [(root, top, status)], [], set()
+    pending: list[tuple[str, Parts, os.stat_result]] = [(root, top, status)]
+    links, visited = pending[:0], set()
     while pending or links:
         # Links come last, so that a folder is known by its own name where it has one.
         place, parts, status = pending.pop() if pending else links.pop()

@@ -57,9 +57,10 @@ def _refuse_damage(files: StudyFiles, stack: Stack | None, name: Name) -> None:
     folders = {image.file.parts[:-1] for image in chosen}
     damaged = [file for file in files.strays if not stack or file.parts[:-1] in folders]
     for file, frame, _ in files.images:
-        if frame.offset is None and (not stack or frame.series.uid == stack.series.uid):
-            if not frame.series.unusable or not frame.encoding.rows:
-                damaged.append(file)
+        may_be_slice = not frame.series.unusable or not frame.encoding.rows
+        in_series = not stack or frame.series.uid == stack.series.uid
+        if frame.offset is None and may_be_slice and in_series:
+            damaged.append(file)
     if damaged:
         raise RefusedScanError(damage_report(list(dict.fromkeys(damaged)), name))
 
@@ -124,7 +125,7 @@ def _sources(images: Sequence[Image], name: Name) -> list[str]:
 def _summary(stack: Stack) -> str:
     series = stack.series
     heading = " ".join(filter(None, [stack.number, series.description]))
-    thickness = stack.thickness and f"{stack.thickness:.3g} mm"
+    thickness = f"{stack.thickness:.3g} mm" if stack.thickness else ""
     return ", ".join(filter(None, [heading, series.kernel, thickness]))
 
 

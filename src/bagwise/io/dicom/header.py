@@ -54,7 +54,7 @@ def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
     if parsed.offset is None and "Rows" not in raw:
         if not (has_preamble or sop_class):
             return Header("unknown")
-        if sop_class and not _is_ct(sop_class):
+        if sop_class and not any(map(_CT_CLASS.fullmatch, (sop_class, parsed.sop_class))):
             return Header("other", private=private)
         if "StudyInstanceUID" not in raw:
             return Header("damaged", private=private)
@@ -88,10 +88,6 @@ def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
     return Header("dicom", frames, private)
 
 
-def _is_ct(sop_class: str) -> bool:
-    return bool(_CT_CLASS.fullmatch(sop_class))
-
-
 def _is_whole(parsed: elements.Parsed, encoding: Encoding, size: int) -> bool:
     expected = encoding.frames * encoding.frame_bytes
     in_file = parsed.syntax == DEFLATED or (parsed.offset or 0) + expected <= size
@@ -114,9 +110,13 @@ def _study(items: Items) -> tuple[PersonalDetails, Study]:
     patient, accession = text(raw, "PatientID"), text(raw, "AccessionNumber")
     uid = code(raw, "StudyInstanceUID")
     details = PersonalDetails(text(raw, "PatientName"), code(raw, "PatientBirthDate"), patient)
-    aliases = [name and conceal(name) for name in (uid, patient, accession)]
-    shown = "" if details.occur_in(uid) else uid
-    return details, Study(shown, *aliases, bool(_PLACEHOLDER.fullmatch(patient)))
+    return details, Study(
+        uid="" if details.occur_in(uid) else uid,
+        uid_alias=uid and conceal(uid),
+        patient=patient and conceal(patient),
+        accession=accession and conceal(accession),
+        patient_is_placeholder=bool(_PLACEHOLDER.fullmatch(patient)),
+    )
 
 
 @lru_cache(maxsize=256)

@@ -57,11 +57,11 @@ class DicomScan(Scan):
         jobs = [(location, self.sources[place]) for place, location in wanted]
         unwrapped = False
         with closing(stored_frames(jobs)) as frames:
-            for turn, ((place, location), stored) in enumerate(zip(wanted, frames, strict=True)):
+            for count, ((place, location), stored) in enumerate(zip(wanted, frames, strict=True)):
                 wrapped = _is_wrapped(stored, location.encoding)
                 unwrapped |= wrapped
                 image = self.turn.apply(_hounsfield(stored, location.encoding, wrapped=wrapped))
-                if turn < len(pixels):
+                if count < len(pixels):
                     pixels = pixels.astype(np.result_type(pixels, image), copy=False)
                     pixels[place] = image
                 elif not np.array_equal(pixels[place], image):
@@ -95,7 +95,7 @@ def _hounsfield(stored: np.ndarray, encoding: Encoding, *, wrapped: bool) -> np.
     padding = _declared_padding(stored, encoding)
     if wrapped:
         stored = stored.astype(np.int16) - (stored >= _WRAPS_AT) * np.int16(_WRAP)
-    extremes = [int(stored.min()), int(stored.max()), 0]
+    extremes = [float(stored.min()), float(stored.max()), 0.0]
     extremes += [value + intercept for value in extremes]
     fits = _INT16.min <= min(extremes) and max(extremes) <= _INT16.max
     if slope == 1 and intercept.is_integer() and fits:

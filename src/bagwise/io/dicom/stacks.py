@@ -198,7 +198,7 @@ def split_series(images: Sequence[Image]) -> list[list[Image]]:
         series[image.frame.series.uid, image.frame.series.number].append(image)
     # Some anonymisers give each slice a SeriesInstanceUID of its own.
     lone = Counter(number for (_, number), members in series.items() if len(members) == 1)
-    joined = defaultdict(list)
+    joined: dict[tuple[str, str], list[Image]] = defaultdict(list)
     for (uid, number), members in series.items():
         joined["" if len(members) == 1 and lone[number] > 2 else uid, number] += members
     return list(joined.values())

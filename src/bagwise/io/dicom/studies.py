@@ -64,7 +64,7 @@ def adopt_strays(studies: Sequence[StudyFiles], files: Iterable[tuple[File, str]
             if (folder := image.file.parts[:-1]) in folders:
                 beside[folder].add(study)
                 patterns[folder].add(_pattern(image.file))
-    orphans = []
+    orphans: list[File] = []
     for file, kind in suspects:
         folder = file.parts[:-1]
         named_so = file.parts[-1].lower().endswith((".dcm", ".ima"))
