@@ -150,7 +150,9 @@ def _findings(
         patients=None if groups is None else len(scans) - sum(len(p) - 1 for p in patients),
         repeated_patients=[[scans[bag] for bag in bags] for bags in patients],
         duplicates=[[scans[bag] for bag in bags] for bags in copies],
-        stray_rows=[(r.row, r.name, r.near) for r in labels.stray_rows] if labels else [],
+        stray_rows=[(r.row, r.name or "(blank or not shown)", r.near) for r in labels.stray_rows]
+        if labels
+        else [],
         notes=notes,
     )
 

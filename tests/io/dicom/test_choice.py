@@ -62,7 +62,7 @@ def test_the_plain_series_wins_and_the_loser_has_its_reason(tmp_path, plain, riv
 def test_a_study_of_thighs_gets_its_soft_series(tmp_path):
     write_series(tmp_path, series=1, ConvolutionKernel="B60f")
     write_series(tmp_path, series=2, BodyPartExamined="THIGH", ConvolutionKernel="B30f")
-    assert only_scan(tmp_path).series == "2, B30f, 5 mm"
+    assert only_scan(tmp_path).series == "series 2, B30f, 5 mm"
 
 
 @pytest.mark.parametrize("tags", [{"ContrastBolusAgent": "Iohexol"}, {"SeriesDescription": "CTA"}])

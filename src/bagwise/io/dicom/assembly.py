@@ -124,7 +124,7 @@ def _sources(images: Sequence[Image], name: Name) -> list[str]:
 
 def _summary(stack: Stack) -> str:
     series = stack.series
-    heading = " ".join(filter(None, [stack.number, series.description]))
+    heading = stack.title if stack.number or series.description else ""
     thickness = f"{stack.thickness:.3g} mm" if stack.thickness else ""
     return ", ".join(filter(None, [heading, series.kernel, thickness]))
 
