@@ -55,8 +55,8 @@ MODELS = {
 AUTO_FOR_TASK: dict[str, tuple[str, dict[str, Any]]] = {
     "hemorrhage": ("bleed-net", {}),
     "ct": ("lse", {"image_size": 256}),
-    "patches": ("lse", {}),
-    "tiles": ("att-mil", {}),
+    "patches": ("lse", {"learning_rate": 0.003, "epochs": 30}),
+    "tiles": ("mean", {"encoder": "texture", "members": 4, "max_instances": 8, "patience": 100}),
     "femur": ("mil-forest", {"zeta": "optimize"}),
 }
 

@@ -19,10 +19,12 @@ from bagwise.models.results import TrainingSet
 from bagwise.models.settings import Count, Fraction
 from bagwise.models.storage import State
 from bagwise.models.weights import load_weights, weights_of
+from bagwise.nn.density import DensityCNN
 from bagwise.nn.encoders import Encoder, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
 from bagwise.nn.network import Network, Output, Stages
 from bagwise.nn.paper_cnn import PaperCNN
 from bagwise.nn.pretrained import PREFIX, PretrainedEncoder
+from bagwise.nn.texture import TextureEncoder
 
 _SMALL_LAYERS = {
     2: [(16, 2, 1), (32, 2, 1), (32, 1, 1), (48, 2, 1), (48, 1, 1)],
@@ -35,8 +37,8 @@ class Composed(NeuralClassifier):
     """A network that is trained on whole bags, with early stopping.
 
     Args:
-        encoder: For images: "paper", "small" or "timm/NAME". Unset, CT slices get the paper's
-            CNN and other instances the small one.
+        encoder: For images: "paper", "small", "texture" (fixed, for H&E tiles), "density" (3-D)
+            or "timm/NAME". Unset, CT slices get "paper", patches "density" and tiles "small".
         encoder_weights: A local file of weights for a timm encoder.
         fine_tune: Train a timm encoder too. Otherwise its features are computed once and cached.
         width: The hidden layer for features; 0 for none.
@@ -46,7 +48,7 @@ class Composed(NeuralClassifier):
         augment: Apply the task's random flips and jitter. Unset, all but the paper's CNN do.
     """
 
-    encoder: Annotated[str, Field(pattern=r"^(paper|small|timm/.+)$")] | None = None
+    encoder: Annotated[str, Field(pattern=r"^(paper|small|texture|density|timm/.+)$")] | None = None
     encoder_weights: str | None = None
     fine_tune: bool = False
     width: Annotated[int, Field(ge=0)] = 128
@@ -67,11 +69,17 @@ class Composed(NeuralClassifier):
     def _encoder_kind(self) -> str:
         if len(self.instance_shape_) == 1:
             return "features"
+        of_volumes = len(self.instance_shape_) > 3
         if self.encoder is None:
             of_slices = self.task_ is not None and self.task_.name in ("ct", "hemorrhage")
-            return "paper" if of_slices else "small"
-        if self.encoder != "small" and len(self.instance_shape_) > 3:
-            raise BagwiseError(f"The encoder {self.encoder} is 2-D. For patches use encoder=small.")
+            return "paper" if of_slices else "density" if of_volumes else "small"
+        if self.encoder != "small" and (self.encoder == "density") != of_volumes:
+            raise BagwiseError(
+                f"The encoder {self.encoder} does not fit: patches take density or small, "
+                "and 2-D images any but density."
+            )
+        if self.encoder == "texture":
+            return "frozen"
         if self.encoder.startswith(PREFIX):
             return "fine-tuned" if self.fine_tune else "frozen"
         return self.encoder
@@ -89,6 +97,9 @@ class Composed(NeuralClassifier):
                 return FeatureEncoder(self.frozen_.width, self.width, self.dropout)
             case "fine-tuned":
                 return self._pretrained(with_weights=False)
+            case "density":
+                density = DensityCNN(channels)
+                return ImageEncoder(density, MeanAndMax(), 2 * density.width)
             case "paper":
                 paper = PaperCNN(channels, sides[0], self.dropout)
                 return ImageEncoder(paper, nn.Flatten(), paper.width)
@@ -97,7 +108,9 @@ class Composed(NeuralClassifier):
     def _small_encoder(self, cnn: SmallCNN) -> Encoder:
         return ImageEncoder(cnn, MeanAndMax(), 2 * cnn.width)
 
-    def _pretrained(self, *, with_weights: bool) -> PretrainedEncoder:
+    def _pretrained(self, *, with_weights: bool) -> Encoder:
+        if self.encoder == "texture":
+            return TextureEncoder(self.instance_shape_)
         file = self.encoder_weights if with_weights else None
         return PretrainedEncoder(str(self.encoder), pretrained=with_weights, weights=file)
 
