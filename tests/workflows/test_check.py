@@ -5,10 +5,12 @@ import stat
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from pydicom.uid import JPEG2000Lossless
 
 from bagwise import make_model, read_scans
 from bagwise.imaging.slices import Slices
 from bagwise.synthetic import heads
+from tests.support.clusters import loopback_cluster
 from tests.support.dicom import lying, make_uid, only_scan, phantom, write_series
 
 QUICK = ("--model", "att-mil", "--set", "epochs=1", "--set", "image_size=64")
@@ -162,3 +164,12 @@ def test_check_never_overwrites_its_sheet(export, cli, tmp_path):
     status, _, err = cli("check", export, "--labels", sheet, "-o", tmp_path)
     assert (status, "overwrite" in err) == (2, True)
     assert sheet.read_bytes() == (export.parent / "labels.csv").read_bytes()
+
+
+def test_a_cluster_gives_the_same_table_also_for_compressed_scans(cli, tmp_path):
+    for n in range(3):
+        write_series(tmp_path / f"data/{n}", phantom(seed=n), key=n, syntax=JPEG2000Lossless)
+    assert cli("check", tmp_path / "data", "-o", tmp_path / "here")[0] == 0
+    with loopback_cluster(workers=1) as (address, _):
+        cli("check", tmp_path / "data", "-o", tmp_path / "there", "--scheduler", address)
+    assert rows_of(tmp_path / "there/scans.csv") == rows_of(tmp_path / "here/scans.csv")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from statistics import median
+from statistics import median_low
 from typing import NamedTuple
 
 from bagwise.io.dicom.gaps import find_holes
@@ -69,7 +69,7 @@ class Stack:
     def thickness(self) -> float | None:
         stated = [t for image in self.images if (t := image.frame.series.thickness)]
         gaps = [upper - lower for lower, upper in pairwise(self.heights)] if self.placed else []
-        return round(median(stated or gaps), 3) if stated or gaps else None
+        return round(median_low(stated or gaps), 3) if stated or gaps else None
 
     @cached_property
     def holes(self) -> list[int]:
