@@ -1,6 +1,7 @@
 """What the commands print: results on stdout, progress and refusals on stderr."""
 
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ import typer
 from bagwise.progress import shown_on
 
 SOME_REFUSED = 3
+_SECONDS_BETWEEN_LINES = 5
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -18,7 +20,8 @@ def say(text: str, *, error: bool = False) -> None:
 
 
 @contextmanager
-def progress() -> Iterator[None]:
+def progress(*, shown: bool = True) -> Iterator[None]:
+    """Bars on a terminal; in a log, a plain line now and then."""
     from rich import progress as bars
     from rich.console import Console
 
@@ -32,10 +35,23 @@ def progress() -> Iterator[None]:
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
-        disable=not console.is_terminal,
+        disable=not (shown and console.is_terminal),
     )
-    with shown_on(display):
-        yield
+    over = threading.Event()
+
+    def log() -> None:
+        while not over.wait(_SECONDS_BETWEEN_LINES):
+            counts = [f"{t.description} {t.completed:g}/{t.total or '?'}" for t in display.tasks]
+            if counts:
+                say("; ".join(counts), error=True)
+
+    if shown and not console.is_terminal:
+        threading.Thread(target=log, daemon=True).start()
+    try:
+        with shown_on(display):
+            yield
+    finally:
+        over.set()
 
 
 def finish(refused: Mapping[str, str]) -> None:

@@ -1,2 +1,78 @@
-def train() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from bagwise.cli import options
+from bagwise.cli.output import finish, progress, say
+
+
+def train(
+    data: options.Data,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file.")],
+    labels: options.Labels = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="One of `bagwise models`. Default: auto.")
+    ] = None,
+    task: options.TaskName = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A setting of the model or task. Repeatable."),
+    ] = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
+    init: Annotated[
+        str | None, Option(metavar="MODEL", help="Fine-tune this model file, or `starter`.")
+    ] = None,
+    target_sensitivity: Annotated[
+        float | None, Option(help="Set the threshold to find this share of positives, as 0.95.")
+    ] = None,
+    image_window: options.ImageWindow = None,
+    series: options.Series = None,
+    masks: options.Masks = None,
+    id_column: options.IdColumn = None,
+    label_column: options.LabelColumns = None,
+    group_column: options.GroupColumn = None,
+    positive: options.PositiveLabel = None,
+    classes: options.Classes = None,
+    per_patient: options.PerPatient = False,
+) -> None:
+    """Train a model from one label a scan. If interrupted, the same command goes on."""
+    from bagwise.models.processes import is_first_process
+    from bagwise.workflows.config import training_settings
+    from bagwise.workflows.train import train as workflow
+
+    flags = {
+        "model": model,
+        "task": task,
+        "seed": seed,
+        "init": init,
+        "target_sensitivity": target_sensitivity,
+    }
+    settings = training_settings(config, assignments or [], flags)
+    with progress(shown=is_first_process()):
+        done = workflow(
+            data,
+            output,
+            labels=labels,
+            model=settings.pop("model", "auto"),
+            task=settings.pop("task", None),
+            settings=settings,
+            reading=options.reading(image_window, series, masks),
+            columns=options.columns(
+                id_column, label_column, group_column, positive, classes, per_patient
+            ),
+        )
+    if not is_first_process():
+        return
+    noun = "scans" if done.cohort.task else "bags"
+    say(f"Trained {done.model.name} on {len(done.cohort.ids):,} {noun}.")
+    if done.held_out:
+        auc = done.held_out.metrics["auc"]
+        say(f"AUC on the {done.held_out.count:,} {noun} held out for validation: {auc}.")
+    if done.model.target_sensitivity:
+        say(f"Threshold: {done.model.threshold_:.3g}.")
+    for note in done.notes:
+        say(f"Note: {note}")
+    say(f"Model:  {output}\nReport: {done.report}")
+    finish(done.cohort.refused)

@@ -35,7 +35,7 @@ class Slices(Task):
     Attributes:
         image_size: The side of an instance, in pixels.
         windows: One channel each. Unset, they are the window that the training pictures show, or
-            else the paper's three. Empty for pictures of an unknown window, used as stored.
+            else `default_windows`. Empty for pictures of an unknown window, used as stored.
         field_of_view: The side of an instance in millimetres, so that anatomy has one size
             whatever the scanner. Unset, it is the training scans' median. Sources that give no
             pixel spacing are used whole.
@@ -46,10 +46,10 @@ class Slices(Task):
     name: ClassVar[str] = "ct"
     instance_kind: ClassVar[Literal["image"]] = "image"
     augmentation: ClassVar[frozenset[str]] = frozenset({"affine", "intensity"})
-    default_windows: ClassVar[tuple[Window, ...]] = PAPER_WINDOWS
 
     image_size: Annotated[int, Field(ge=16, le=2048)] = 512
     windows: Windows | None = None
+    default_windows: Windows = Field(PAPER_WINDOWS, exclude=True)
     field_of_view: Millimetres | None = None
     slice_thickness: Millimetres = 5.0
     image_window: Window | None = None
@@ -170,9 +170,10 @@ class Frame:
 
 def slab_spans(positions: Sequence[float] | None, slices: int, thickness: float) -> np.ndarray:
     """`(slabs, 2)` runs of slices, each as near to `thickness` as whole slices come."""
-    if positions is None or slices < 2:
+    gaps = np.abs(np.diff(positions or ()))
+    # One short gap, as where two ranges of a scan meet, does not make its slices thin.
+    if positions is None or np.sum(gaps < 0.7 * thickness) <= slices // 10:
         return np.arange(slices)[:, None] + [0, 1]
-    gaps = np.abs(np.diff(positions))
     widths = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])
     starts = [0]
     for index in range(1, slices):

@@ -107,6 +107,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         """`fit` after its checks, for models that train other models on parts of their data."""
         self.task_ = getattr(self, "task_", None)
         self.outputs_, self.notes_ = outputs, list[str]()
+        self.feature_names_: list[str] | None = None
         self.instance_shape_ = tuple(data.bags[0].shape[1:])
         self.training_digests_ = frozenset(data.digests.tolist())
         self.versions_ = {"bagwise": __version__} | {name: version(name) for name in _LIBRARIES}
@@ -302,6 +303,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
             "settings": checked_settings(type(self), self.get_params(deep=False)),
             "preprocessing": task and {"task": task.name, "settings": task.model_dump(mode="json")},
             "instance_shape": self.instance_shape_,
+            "feature_names": self.feature_names_,
             "outputs": vars(self.outputs_),
             "decision": {name: values.tolist() for name, values in vars(self.decision_).items()},
             "notes": self.notes_,
@@ -318,6 +320,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         cutting, outputs = state["preprocessing"], state["outputs"]
         model.task_ = cutting and task_class(cutting["task"])(**cutting["settings"])
         model.instance_shape_ = tuple(state["instance_shape"])
+        model.feature_names_ = state["feature_names"]
         model.outputs_ = Outputs(outputs["kind"], tuple(outputs["classes"]), outputs["positive"])
         model.decision_ = Decision(**{k: np.array(v) for k, v in state["decision"].items()})
         model.notes_, model.versions_, model.held_out_ = state["notes"], state["versions"], None

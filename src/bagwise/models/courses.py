@@ -40,6 +40,7 @@ class Course(ABC, Generic[Batch]):
         alpha: The weight of the KL term against the cross-entropy; None for the ELBO.
         patience: Epochs without a better validation score before stopping; None to go to the end
             and keep the last weights.
+        muon: Update convolutions by Muon, which needs far fewer steps than AdamW.
     """
 
     data: TrainingSet
@@ -49,6 +50,7 @@ class Course(ABC, Generic[Batch]):
     alpha: float | None = None
     patience: int | None = None
     stop_on: str = "loss"
+    muon: bool = False
 
     @abstractmethod
     def steps(

@@ -62,6 +62,10 @@ class Decision:
             )
         return decision, notes
 
+    @property
+    def is_calibrated(self) -> bool:
+        return bool((self.slopes != 1).any() or self.intercepts.any())
+
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return expit(np.clip(self.slopes * logits + self.intercepts, -30, 30))
 

@@ -1,15 +1,13 @@
 """Where training runs: a CPU, a GPU, or the processes that torchrun or SLURM started."""
 
 import logging
-import multiprocessing
-import os
-import threading
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
 import torch
 
 from bagwise.errors import BagwiseError
+from bagwise.models.processes import launched_processes
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -24,20 +22,7 @@ def resolve(device: Device) -> Literal["cpu", "cuda"]:
 
 
 def fabric_for(device: Device) -> "Fabric":
-    return _fabric(resolve(device), *_launched_processes())
-
-
-def _launched_processes() -> tuple[int, int]:
-    """Nodes, and processes on each. Workers of joblib or Dask train alone, wherever they run."""
-    environment = os.environ
-    if multiprocessing.parent_process() or threading.current_thread() != threading.main_thread():
-        return 1, 1
-    if "LOCAL_WORLD_SIZE" in environment:
-        local = int(environment["LOCAL_WORLD_SIZE"])
-        return int(environment["WORLD_SIZE"]) // local, local
-    # Only srun sets these. A batch script alone has SLURM_NTASKS, but just one process.
-    nodes = int(environment.get("SLURM_STEP_NUM_NODES", 1))
-    return nodes, int(environment.get("SLURM_STEP_NUM_TASKS", 1)) // nodes
+    return _fabric(resolve(device), *launched_processes())
 
 
 @cache

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from bagwise.errors import BagwiseError
 from bagwise.models.courses import Course, Part
 from bagwise.models.devices import seed_torch
+from bagwise.models.optimizers import Optimizers
 from bagwise.models.storage import State
 from bagwise.models.weights import Weights, load_weights, weights_of
 from bagwise.nn.network import Network
@@ -21,10 +22,6 @@ from bagwise.stats.metrics import auc
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
-
-# A GP has far to go from its prior, and its inducing points must keep up with the encoder.
-_GP_RATE_FACTOR = 10
-_LARGEST_GRADIENT = 5.0
 
 
 @dataclass
@@ -71,7 +68,9 @@ class Loop:
         self.fabric, self.seed = fabric, seed
         self.outcome = Outcome()
         self.objective = fabric.setup_module(_Objective(network, course), _reapply_compile=False)
-        self.optimizer = _optimizer(network, course.weight_decay)
+        self.optimizers = Optimizers(
+            network, course.learning_rate, course.weight_decay, muon=course.muon
+        )
 
     def run(self, title: str, after_epoch: Callable[[], None]) -> Outcome:
         course, outcome = self.course, self.outcome
@@ -107,17 +106,8 @@ class Loop:
                     fabric.backward(loss)
                 total += loss.detach()
             rate = course.rate((epoch + (number + 0.5) / len(steps)) / course.epochs)
-            self._step(course.learning_rate * rate)
+            self.optimizers.step(rate)
         return float(torch.as_tensor(fabric.all_reduce(total))) / len(steps)
-
-    def _step(self, rate: float) -> None:
-        groups = self.optimizer.param_groups
-        for group in groups:
-            group["lr"] = rate * group["rate_factor"]
-        parameters = [parameter for group in groups for parameter in group["params"]]
-        nn.utils.clip_grad_norm_(parameters, _LARGEST_GRADIENT, foreach=True)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
 
     def _review(self, row: dict[str, Any]) -> None:
         """Validate, and keep the weights if they are the best so far."""
@@ -146,37 +136,16 @@ class Loop:
         return torch.as_tensor(total).cpu().numpy()
 
     def state(self) -> State:
-        moments = self.optimizer.state_dict()["state"]
         return {
             "weights": weights_of(self.network),
-            "optimizer": [
-                [index, {name: value.cpu().numpy() for name, value in values.items()}]
-                for index, values in moments.items()
-            ],
+            "moments": self.optimizers.moments(),
             "outcome": vars(self.outcome),
         }
 
     def resume(self, state: State) -> None:
         load_weights(self.network, state["weights"])
-        moments = {
-            index: {name: torch.tensor(value) for name, value in values.items()}
-            for index, values in state["optimizer"]
-        }
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        self.optimizers.restore(state["moments"])
         self.outcome = Outcome(**state["outcome"])
-
-
-def _optimizer(network: Network, weight_decay: float) -> torch.optim.Optimizer:
-    of_gps = [parameter for gp in network.gps for parameter in gp.process.parameters()]
-    taken = set(map(id, of_gps))
-    others = [parameter for parameter in network.parameters() if id(parameter) not in taken]
-    groups = [
-        {"params": [p for p in others if p.ndim > 1], "weight_decay": weight_decay},
-        {"params": [p for p in others if p.ndim <= 1]},
-        {"params": of_gps, "rate_factor": _GP_RATE_FACTOR},
-    ]
-    filled = [{"rate_factor": 1} | group for group in groups if group["params"]]
-    return torch.optim.AdamW(filled, weight_decay=0, fused=True)
 
 
 def _loaded(parts: Iterable[Part[Any]], device: torch.device) -> Iterator[Any]:
@@ -187,9 +156,13 @@ def _loaded(parts: Iterable[Part[Any]], device: torch.device) -> Iterator[Any]:
 
     def on_device(part: Part[Any]) -> Any:
         batch = part.load()
-        return type(batch)(*(v.to(device) if isinstance(v, Tensor) else v for v in batch))
+        return type(batch)(*map(sent, batch))
 
-    with ThreadPoolExecutor(2) as loaders:
+    def sent(value: Any) -> Any:
+        is_tensor = isinstance(value, Tensor)
+        return value.pin_memory().to(device, non_blocking=True) if is_tensor else value
+
+    with ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=(device,)) as loaders:
         pending: deque[Any] = deque()
         for part in parts:
             pending.append(loaders.submit(on_device, part))

@@ -34,6 +34,7 @@ from bagwise.nn.network import Network
 
 # Dropout and initial weights come from PyTorch's one global generator.
 _GENERATOR_IN_USE = threading.RLock()
+_OF_TRAINING = {"encoder_weights", "steps_per_scan", "simulate", "patience", "batch_size"}
 _MOVING = threading.Lock()
 
 
@@ -42,6 +43,10 @@ class NeuralClassifier(BagClassifier):
     """A model made of one or more `Network`s.
 
     Args:
+        epochs: The most epochs to train for. Unset, each model has its own default.
+        learning_rate: Unset, it suits the encoder.
+        weight_decay: Decoupled, on matrices and kernels.
+        device: "auto" takes a GPU when there is one.
         members: Networks in the ensemble. Each holds out another part of the patients.
         validation_fraction: The share that each holds out, for stopping and calibration.
         alpha: Train on (1 − α)·CE + α·KL as Pérez-Cano et al. do, instead of on the ELBO.
@@ -102,6 +107,11 @@ class NeuralClassifier(BagClassifier):
             raise BagwiseError(f"init keeps the preprocessing of {self.init}. Do not set another.")
         return task.adapted_to([scan for scan in scans if not scan.refusal])
 
+    def architecture(self) -> dict[str, Any]:
+        """The settings that a model must share with this one in order to start from it."""
+        of_training = {field.name for field in dataclasses.fields(NeuralClassifier)} | _OF_TRAINING
+        return {k: v for k, v in self.get_params().items() if k not in of_training}
+
     def _source(self) -> "NeuralClassifier":
         assert self.init is not None
         source = load_model(self.init)
@@ -151,10 +161,9 @@ class NeuralClassifier(BagClassifier):
             rng = np.random.default_rng([self.random_state, member])
             seed_torch(int(rng.integers(2**31)), fabric.device)
             network, training = self._network().to(fabric.device), data.take(kept)
+            self._start(network, training, rng)
             if starts:
                 _inherit(network, starts[member % len(starts)])
-            else:
-                self._start(network, training, rng)
             validation = Validation(data.targets[held], partial(self._logits, data, held))
             course, seed = self._course(training), (self.random_state, member)
             loop = Loop(network, course, validation if len(held) else None, fabric, seed)

@@ -148,16 +148,31 @@ class SmallCNN(nn.Module):
         conv, norm = (nn.Conv2d, nn.BatchNorm2d) if dims == 2 else (nn.Conv3d, nn.BatchNorm3d)
         self.layers = nn.Sequential()
         for width, stride, dilation in layers:
-            kernel = 2 + stride
-            self.layers.append(
-                conv(channels, width, kernel, stride, dilation, dilation, bias=False)
-            )
-            self.layers.extend([norm(width), nn.ReLU(inplace=True)])
+            kernel = conv(channels, width, 2 + stride, stride, dilation, dilation, bias=False)
+            self.layers.append(_Layer(kernel, norm(width)))
             channels = width
         self.width = channels
 
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(channels_last(images).sub_(110).div_(64))
+
+
+class _Layer(nn.Module):
+    """Convolution, batch norm and ReLU. Fixed statistics are folded into the convolution."""
+
+    def __init__(self, conv: nn.Conv2d | nn.Conv3d, norm: nn.BatchNorm2d | nn.BatchNorm3d) -> None:
+        super().__init__()
+        self.conv, self.norm = conv, norm
+
+    def forward(self, x: Tensor) -> Tensor:
+        conv, norm = self.conv, self.norm
+        if norm.training:
+            return norm(conv(x)).relu_()
+        assert norm.running_mean is not None
+        assert norm.running_var is not None
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        kernel = conv.weight * scale.view(-1, *[1] * (x.ndim - 1))
+        return conv._conv_forward(x, kernel, norm.bias - norm.running_mean * scale).relu_()
 
 
 class MeanAndMax(nn.Module):

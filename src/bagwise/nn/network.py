@@ -13,7 +13,7 @@ from bagwise.nn.encoders import Encoder
 from bagwise.nn.gp import Gaussian, SparseGP
 from bagwise.nn.pooling import AdditivePooling, WeightedPooling
 
-_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
+_GAUSS_HERMITE = np.array(np.polynomial.hermite_e.hermegauss(20))
 
 
 class Stages(NamedTuple):
@@ -63,6 +63,8 @@ class Output:
 class Network(nn.Module):
     """Takes the instances of several bags end to end. Only their features are ever padded."""
 
+    nodes: Tensor
+
     def __init__(self, encoder: Encoder, stages: Stages) -> None:
         super().__init__()
         self.encoder = encoder
@@ -70,6 +72,7 @@ class Network(nn.Module):
         self.pooling = stages.pooling
         self.per_bag = nn.Sequential(*stages.per_bag)
         self.head = nn.Identity() if stages.head is None else stages.head
+        self.register_buffer("nodes", torch.tensor(_GAUSS_HERMITE).float(), persistent=False)
         self.gps = [module for module in self.modules() if isinstance(module, SparseGP)]
 
     def forward(self, instances: Tensor, sizes: Sequence[int]) -> Output:
@@ -98,7 +101,7 @@ class Network(nn.Module):
         """A linear head keeps each logit Gaussian, so it is integrated instead of sampled."""
         assert isinstance(self.head, nn.Linear)
         deviation = (f.variance @ self.head.weight.square().T).sqrt()
-        nodes, weights = f.mean.new_tensor(np.stack([_NODES, _NODE_WEIGHTS]))
+        nodes, weights = self.nodes
         logits = self.head(f.mean) + nodes.view(-1, 1, 1, 1, 1) * deviation
         weights = weights.repeat_interleave(len(f.mean))
         return logits.flatten(0, 1), weights / weights.sum()

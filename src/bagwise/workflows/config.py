@@ -1,7 +1,7 @@
 """Settings from TOML files and from `KEY=VALUE` text."""
 
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,4 +36,19 @@ def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
         if not (equals and name.strip()):
             raise BagwiseError(f"--set takes KEY=VALUE, such as epochs=20, not {assignment!r}.")
         settings[name.strip().replace("-", "_")] = parse_value(value)
+    return settings
+
+
+def training_settings(
+    config: PathLike | None, assignments: Iterable[str], flags: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A file's keys and its `[settings]` table, then `KEY=VALUE` text, then the flags that are set."""
+    top = read_config(config) if config else {}
+    table = top.pop("settings", {})
+    if not isinstance(table, dict):
+        raise BagwiseError(f"In {config}, `settings` must be a table: write [settings].")
+    given = {name: value for name, value in flags.items() if value is not None}
+    settings = {}
+    for layer in (top, table, parse_settings(assignments), given):
+        settings |= {"random_state" if k == "seed" else k: value for k, value in layer.items()}
     return settings

@@ -1,0 +1,24 @@
+"""The processes that torchrun or SLURM started for one training run."""
+
+import multiprocessing
+import os
+import threading
+
+
+def launched_processes() -> tuple[int, int]:
+    """Nodes, and processes on each. Workers of joblib or Dask train alone, wherever they run."""
+    environment = os.environ
+    if multiprocessing.parent_process() or threading.current_thread() != threading.main_thread():
+        return 1, 1
+    if "LOCAL_WORLD_SIZE" in environment:
+        local = int(environment["LOCAL_WORLD_SIZE"])
+        return int(environment["WORLD_SIZE"]) // local, local
+    # Only srun sets these. A batch script alone has SLURM_NTASKS, but just one process.
+    nodes = int(environment.get("SLURM_STEP_NUM_NODES", 1))
+    return nodes, int(environment.get("SLURM_STEP_NUM_TASKS", 1)) // nodes
+
+
+def is_first_process() -> bool:
+    """Whether this is the one process that writes."""
+    rank = os.environ.get("RANK") or os.environ.get("SLURM_PROCID", "0")
+    return launched_processes() == (1, 1) or int(rank) == 0

@@ -1,0 +1,128 @@
+"""`bagwise train`: a model file from data and labels, with a report beside it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bagwise.errors import BagwiseError
+from bagwise.files import PathLike, atomic_path
+from bagwise.models.base import BagClassifier
+from bagwise.models.catalogue import load_model, make_model
+from bagwise.models.processes import is_first_process
+from bagwise.models.targets import encode_labels
+from bagwise.stats.assessment import Assessment
+from bagwise.workflows.cohort import Cohort, load_cohort
+from bagwise.workflows.destination import refuse_to_overwrite
+from bagwise.workflows.options import Columns, Reading
+
+
+@dataclass(frozen=True)
+class Training:
+    """`held_out` scores the bags that were held out inside `fit`; it is no test result."""
+
+    model: BagClassifier
+    cohort: Cohort
+    held_out: Assessment | None
+    notes: list[str]
+    report: Path
+
+
+def train(
+    data: PathLike,
+    output: PathLike,
+    *,
+    labels: PathLike | None = None,
+    model: str = "auto",
+    task: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    reading: Reading | None = None,
+    columns: Columns | None = None,
+) -> Training:
+    """Train, and write the model to `output` and its report to `output` + `.html`.
+
+    Scans that cannot be read are left out and listed in `cohort.refused`. With the setting `init`,
+    the model, task and settings default to those of the model that it names.
+    """
+    path, settings = Path(output), dict(settings or {})
+    report = path.with_name(f"{path.name}.html")
+    _check_destination(path, report, [data, labels])
+    task = task or settings.pop("task", None)
+    if init := settings.get("init"):
+        source = load_model(init)
+        task = task or (source.task_ and source.task_.name)
+        model = source.name if model == "auto" else model
+        if model == source.name and hasattr(source, "architecture"):
+            settings = source.architecture() | settings
+    cohort = load_cohort(data, labels, task=task, reading=reading, columns=columns)
+    given = {"task": cohort.task, "pos_label": cohort.pos_label}
+    estimator = make_model(model, **settings | {k: v for k, v in given.items() if v is not None})
+    if cohort.task:
+        cohort = cohort.without(estimator.refusals(cohort.bags))
+    estimator.fit(cohort.bags, cohort.y, cohort.groups)
+    estimator.feature_names_ = cohort.feature_names
+    notes = [*cohort.notes, *estimator.notes_]
+    training = Training(estimator, cohort, _held_out(estimator, cohort), notes, report)
+    if is_first_process():
+        estimator.save(path)
+        _write_report(training)
+    return training
+
+
+def _check_destination(path: Path, report: Path, inputs: list[PathLike | None]) -> None:
+    """Found out now, not after an hour of training."""
+    if path.is_dir():
+        raise BagwiseError(f"{path} is a folder. Name a file for the model, such as model.bagwise.")
+    refuse_to_overwrite(path.parent, [path.name, report.name], inputs)
+    probe = path.with_name(f".{path.name}.probe")
+    with atomic_path(probe) as partial:
+        partial.touch()
+    probe.unlink(missing_ok=True)
+
+
+def _held_out(model: BagClassifier, cohort: Cohort) -> Assessment | None:
+    if model.held_out_ is None or model.outputs_.kind == "multiclass":
+        return None
+    names_any = model.task_.names_any if model.task_ else lambda _: False
+    truth = encode_labels(cohort.y, model.outputs_.positive, names_any)[1][:, 0]
+    known = ~np.isnan(truth + model.held_out_[:, 0])
+    if len(set(truth[known])) < 2:
+        return None
+    probability = model.decision_.probabilities(model.held_out_[known])[:, 0]
+    return Assessment.of(truth[known], probability, probability >= model.threshold_)
+
+
+def _write_report(training: Training) -> None:
+    from bagwise.reports.training import TrainingSummary, write_training_report
+
+    model, cohort = training.model, training.cohort
+    if isinstance(cohort.y, np.ndarray):
+        classes = Counter(map(str, cohort.y))
+    else:
+        classes = Counter("some label" if any(row == 1) else "none" for row in cohort.y.to_numpy())
+    state = model.state()
+    preprocessing = state["preprocessing"]["settings"] if model.task_ else {}
+    if windows := getattr(model.task_, "windows", None):
+        preprocessing["windows"] = " + ".join(map(str, windows))
+    patients = None
+    if cohort.groups is not None:
+        patients = len({group or bag for bag, group in enumerate(cohort.groups)})
+    summary = TrainingSummary(
+        model=model.name,
+        task=cohort.task,
+        settings=state["settings"] | preprocessing,
+        versions=model.versions_,
+        classes=dict(sorted(classes.items())),
+        patients=patients,
+        excluded={"that were refused": len(cohort.refused), "without a label": cohort.unlabelled},
+        refused=cohort.refused,
+        notes=training.notes,
+        history=getattr(model, "history_", ()),
+        held_out=training.held_out,
+        calibrated=model.decision_.is_calibrated,
+        threshold=None if model.outputs_.kind == "multiclass" else model.threshold_,
+    )
+    write_training_report(training.report, summary)
