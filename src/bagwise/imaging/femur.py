@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from bagwise.errors import RefusedScanError
+from bagwise.imaging.grid import has_voxel_size
 from bagwise.imaging.marrow import SHORTEST_CAVITY, Cavity, Voxels, enclosed_by_bone, long_parts
 from bagwise.imaging.task import Instances, Task
 from bagwise.io.masks import MaskedScan
@@ -66,7 +67,7 @@ class Femur(Task):
 
     @classmethod
     def objection(cls, scan: Scan) -> str | None:
-        if scan.spacing is None or scan.positions is None or len(scan.positions) < 2:
+        if not has_voxel_size(scan):
             return "The femur task needs a DICOM or NIfTI volume with its voxel size."
         return None
 

@@ -1,6 +1,12 @@
-"""Where tiles and patches lie."""
+"""Where tiles, patches and voxels lie."""
 
 import numpy as np
+
+from bagwise.io.scan import Scan
+
+
+def has_voxel_size(scan: Scan) -> bool:
+    return scan.spacing is not None and len(scan.positions or ()) > 1
 
 
 def covering_starts(length: int, size: int, overlap: float = 0) -> np.ndarray:

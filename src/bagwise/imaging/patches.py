@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from bagwise.errors import BagwiseError, RefusedScanError
-from bagwise.imaging.grid import covering_starts
+from bagwise.imaging.grid import covering_starts, has_voxel_size
 from bagwise.imaging.slices import Millimetres, Slices
 from bagwise.imaging.task import Instances
 from bagwise.io.scan import Scan
@@ -68,7 +68,7 @@ class Patches(Slices):
 
     @classmethod
     def objection(cls, scan: Scan) -> str | None:
-        if scan.spacing is None or scan.positions is None or len(scan.positions) < 2:
+        if not has_voxel_size(scan):
             return "Patches need a DICOM or NIfTI volume with its voxel size. Use --task ct."
         return None
 

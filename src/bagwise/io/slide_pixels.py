@@ -117,7 +117,8 @@ def _png_bands(image: Any, file: IO[bytes]) -> Iterator[np.ndarray]:
             stored += inflater.decompress(packed or next(stream), missing)
             packed = inflater.unconsumed_tail
         size, mode = (image.width, rows), image.mode
-        band = np.atleast_3d(Image.frombytes(mode, size, zlib.compress(stored, 0), "zip", mode))
+        decoded = Image.frombytes(mode, size, zlib.compress(stored, 0), "zip", mode)
+        band = np.atleast_3d(np.asarray(decoded))
         above = band[-1].tobytes()
         yield band[1:]
 

@@ -2,6 +2,7 @@
 
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydicom.dataset import Dataset, FileMetaDataset
@@ -40,43 +41,42 @@ def _header(key: str, body_part: str) -> Dataset:
     image = Dataset()
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    image.update(
-        {
-            "SOPClassUID": CTImageStorage,
-            "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
-            "Modality": "CT",
-            "Manufacturer": "bagwise synthetic",
-            "PatientName": "Synthetic^Phantom",
-            "PatientID": f"SYNTHETIC-{key}",
-            "PatientBirthDate": "",
-            "PatientSex": "O",
-            "PatientPosition": "HFS",
-            "StudyInstanceUID": _uid(key, "study"),
-            "StudyID": "1",
-            "StudyDate": "20000101",
-            "StudyTime": "120000",
-            "StudyDescription": f"Synthetic CT {body_part.lower()}",
-            "AccessionNumber": "",
-            "ReferringPhysicianName": "",
-            "SeriesInstanceUID": _uid(key, "series"),
-            "SeriesNumber": 1,
-            "SeriesDescription": "Synthetic axial",
-            "BodyPartExamined": body_part,
-            "FrameOfReferenceUID": _uid(key, "frame of reference"),
-            "PositionReferenceIndicator": "",
-            "AcquisitionNumber": 1,
-            "KVP": 120,
-            "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
-            "SamplesPerPixel": 1,
-            "PhotometricInterpretation": "MONOCHROME2",
-            "BitsAllocated": 16,
-            "BitsStored": 12,
-            "HighBit": 11,
-            "PixelRepresentation": 0,
-            "RescaleIntercept": _INTERCEPT,
-            "RescaleSlope": 1,
-            "WindowCenter": 40,
-            "WindowWidth": 80,
-        }
-    )
+    attributes: dict[Any, Any] = {
+        "SOPClassUID": CTImageStorage,
+        "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
+        "Modality": "CT",
+        "Manufacturer": "bagwise synthetic",
+        "PatientName": "Synthetic^Phantom",
+        "PatientID": f"SYNTHETIC-{key}",
+        "PatientBirthDate": "",
+        "PatientSex": "O",
+        "PatientPosition": "HFS",
+        "StudyInstanceUID": _uid(key, "study"),
+        "StudyID": "1",
+        "StudyDate": "20000101",
+        "StudyTime": "120000",
+        "StudyDescription": f"Synthetic CT {body_part.lower()}",
+        "AccessionNumber": "",
+        "ReferringPhysicianName": "",
+        "SeriesInstanceUID": _uid(key, "series"),
+        "SeriesNumber": 1,
+        "SeriesDescription": "Synthetic axial",
+        "BodyPartExamined": body_part,
+        "FrameOfReferenceUID": _uid(key, "frame of reference"),
+        "PositionReferenceIndicator": "",
+        "AcquisitionNumber": 1,
+        "KVP": 120,
+        "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
+        "SamplesPerPixel": 1,
+        "PhotometricInterpretation": "MONOCHROME2",
+        "BitsAllocated": 16,
+        "BitsStored": 12,
+        "HighBit": 11,
+        "PixelRepresentation": 0,
+        "RescaleIntercept": _INTERCEPT,
+        "RescaleSlope": 1,
+        "WindowCenter": 40,
+        "WindowWidth": 80,
+    }
+    image.update(attributes)
     return image
