@@ -136,3 +136,9 @@ def test_names_other_misuse(name):
         fitted(name).predict([np.ones((2, 4))])
     with pytest.raises(NotFittedError):
         unfitted(name).predict(BAGS)
+
+
+@pytest.mark.parametrize("name", sorted(FOR_SCANS_ONLY))
+def test_a_model_of_scans_says_so(name):
+    with pytest.raises(BagwiseError, match="scans"):
+        make_model(name).fit(BAGS, TRUTH)

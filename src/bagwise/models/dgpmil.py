@@ -10,9 +10,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from bagwise.bags import Bags
 from bagwise.models.base import BagClassifier
-from bagwise.models.devices import seed_torch
+from bagwise.models.devices import own_generator, seed_torch
 from bagwise.models.kernels import Landmarks, Scaling, chunks
-from bagwise.models.neural import _GENERATOR_IN_USE
 from bagwise.models.results import Inference, TrainingSet
 from bagwise.models.settings import Count, Positive
 from bagwise.models.storage import State
@@ -52,7 +51,7 @@ class DGPMIL(BagClassifier):
 
     def _new_process(self) -> DeepGP:
         hidden = [self.hidden] if isinstance(self.hidden, int) else self.hidden
-        with _GENERATOR_IN_USE, torch.random.fork_rng([]):
+        with own_generator():
             seed_torch(self.random_state, torch.device("cpu"))
             return DeepGP(self.instance_shape_[0], hidden, self.inducing_points)
 

@@ -112,9 +112,7 @@ def _features(model: BagClassifier, bag: Scan | np.ndarray) -> tuple[np.ndarray,
     if isinstance(bag, Scan) and bag.incomplete:
         return "Slices are missing, and a feature bag could not show that. Export it again."
     try:
-        instances = (
-            model.cut(bag).data if isinstance(bag, Scan) else model._checked_features([bag])[0]
-        )
+        instances = model.instances_of(bag)
     except RefusedScanError as error:
         return str(error)
     # A task such as femur makes the features itself.
