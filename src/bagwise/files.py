@@ -1,9 +1,11 @@
 """Writing files so that a reader never sees half of one, and where private state is kept."""
 
+import glob
 import os
 import secrets
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -11,6 +13,8 @@ import platformdirs
 from bagwise.errors import BagwiseError
 
 PathLike = str | os.PathLike[str]
+
+_ABANDONED_AFTER_SECONDS = 600
 
 
 @contextmanager
@@ -35,6 +39,14 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 def write_atomically(path: PathLike, content: str | bytes) -> None:
     with atomic_path(path) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def remove_abandoned(folder: Path, prefix: str = "") -> None:
+    """Remove what killed writers left of files so named. A recent one may still have its writer."""
+    for path in folder.glob(f".{glob.escape(prefix)}*.{'[0-9a-f]' * 8}.partial"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                path.unlink()
 
 
 def cache_folder(name: str) -> Path:

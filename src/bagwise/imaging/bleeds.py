@@ -62,7 +62,7 @@ class Canvas:
         along = (cos * rows[:, None] + sin * columns) / (radius * stretch)
         across = (cos * columns - sin * rows[:, None]) / radius
         reach = max(radius * height, 0.7 * _SLICE_MM)
-        levels = np.float32([-1, 0, 1]) * (_SLICE_MM / reach) + self.between(-0.6, 0.6)
+        levels = np.array([-1, 0, 1], np.float32) * (_SLICE_MM / reach) + self.between(-0.6, 0.6)
         return np.sqrt(along**2 + across**2 + levels[:, None, None] ** 2)
 
     def blood(self, low: float = 16, high: float = 44) -> np.ndarray:

@@ -12,7 +12,7 @@ from threading import Lock
 import numpy as np
 
 from bagwise.errors import BagwiseError, RefusedScanError
-from bagwise.files import atomic_path, cache_folder, write_atomically
+from bagwise.files import atomic_path, cache_folder, remove_abandoned, write_atomically
 from bagwise.imaging.task import Task
 from bagwise.io.scan import Scan
 from bagwise.parallel import spread
@@ -22,7 +22,7 @@ DEFAULT_CAP_GB = 20.0
 
 
 def digest(instances: np.ndarray) -> str:
-    """A short one-way name for a bag's content, by which duplicates and training scans are known."""
+    """A short one-way name for a bag's content, to know duplicates and training scans by."""
     sample = instances[..., ::4, :] if instances.ndim > 2 else instances
     return hashlib.sha256(np.ascontiguousarray(sample).data).hexdigest()[:16]
 
@@ -69,6 +69,7 @@ class CachedBags:
 def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedScanError]:
     """Cut the scans that the cache does not hold yet. A refused scan gives its error."""
     folder = cache_folder("instances")
+    remove_abandoned(folder)
     recipe = f"{__version__} {task.name} {task.model_dump_json()}"
     paths = [
         folder / f"{hashlib.sha256(f'{recipe} {scan.fingerprint}'.encode()).hexdigest()[:32]}.npy"

@@ -36,7 +36,8 @@ def cavity_mask(slices: np.ndarray, window: Window) -> np.ndarray:
         near_bone = cv2.dilate(bone, reach)
         for rim in cv2.findContours(core, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
             is_large_outline = -cv2.contourArea(rim, oriented=True) > 0.004 * side**2
-            if is_large_outline and near_bone[rim[:, 0, 1], rim[:, 0, 0]].mean() > 0.75:
+            columns, rows = rim[:, 0].T.astype(int)
+            if is_large_outline and near_bone[rows, columns].mean() > 0.75:
                 cv2.drawContours(found, [rim], -1, 1, cv2.FILLED)
         found |= cv2.dilate(found, _disc(1)) & soft
     return mask

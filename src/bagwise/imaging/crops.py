@@ -35,7 +35,7 @@ class Crop(NamedTuple):
 
 @dataclass(eq=False)
 class Head:
-    """One scan's uint8 `(slices, channels, rows, columns)`, from which crops of `side` are taken."""
+    """One scan's uint8 `(slices, channels, rows, columns)`, to take crops of `side` from."""
 
     slices: np.ndarray
     windows: tuple[Window, ...]
@@ -119,7 +119,7 @@ class Head:
 
     @cached_property
     def _per_hu(self) -> np.ndarray:
-        return np.float32([255 / window.width for window in self.windows])[:, None, None]
+        return np.array([255 / w.width for w in self.windows], np.float32)[:, None, None]
 
     def _view(self, place: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A random turn, zoom and flip, and the row and column of the crop where `place` lands."""
@@ -139,25 +139,22 @@ class Head:
 
     def _warped(self, place: np.ndarray, matrix: np.ndarray) -> np.ndarray:
         slices = [self.slices[index] for index in _neighbours(place[0], len(self.slices))]
-        return np.float32([[self._warp(image, matrix) for image in each] for each in slices])
+        return np.array([[self._warp(image, matrix) for image in s] for s in slices], np.float32)
 
     def _finished(self, stack: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Vary the crop as scanners differ: in level, contrast, sharpness, noise and slice spacing."""
+        """Vary level, contrast, sharpness, noise and slice spacing, as scanners do."""
         if rng.random() < 0.1:
             stack[rng.choice([0, 2])] = stack[1]
         grey = np.clip(np.minimum(stack, 255 - stack) / 24, 0, 1)
-        pivot = (
-            np.float32([32 - window.low for window in self.windows])[:, None, None] * self._per_hu
-        )
-        change = (stack - pivot) * float(rng.uniform(-0.15, 0.2)) + float(
-            rng.uniform(-5, 5)
-        ) * self._per_hu
+        above_low = np.array([32 - window.low for window in self.windows], np.float32)
+        pivot = above_low[:, None, None] * self._per_hu
+        gain, shift = float(rng.uniform(-0.15, 0.2)), float(rng.uniform(-5, 5))
+        change = (stack - pivot) * gain + shift * self._per_hu
         if rng.random() < 0.5:
-            noise = rng.standard_normal((3 * self.side, self.side), dtype=np.float32)
-            noise = cv2.GaussianBlur(noise, (3, 3), rng.uniform(0.3, 0.9)).reshape(
-                3, 1, self.side, -1
-            )
-            change += noise * (float(rng.uniform(0, 6)) * self._per_hu)
+            white = rng.standard_normal((3 * self.side, self.side), dtype=np.float32)
+            noise = cv2.GaussianBlur(white, (3, 3), rng.uniform(0.3, 0.9))
+            strength = float(rng.uniform(0, 6)) * self._per_hu
+            change += noise.reshape(3, 1, self.side, -1) * strength
         stack = (stack + grey * change).reshape(-1, self.side)
         if rng.random() < 0.4:
             soft = cv2.GaussianBlur(stack, (3, 3), 0.8)

@@ -159,8 +159,8 @@ class Frame:
         (top, left), (bottom, right) = np.maximum(-self.corner, 0), end - image.shape[:2]
         image = image[max(self.corner[0], 0) : end[0], max(self.corner[1], 0) : end[1]]
         if max(top, left, bottom, right) > 0:
-            margins = (int(max(margin, 0)) for margin in (top, bottom, left, right))
-            image = cv2.copyMakeBorder(image, *margins, cv2.BORDER_CONSTANT, value=0)
+            top, bottom, left, right = (int(max(side, 0)) for side in (top, bottom, left, right))
+            image = cv2.copyMakeBorder(image, top, bottom, left, right, cv2.BORDER_CONSTANT)
         if image.shape[:2] != (size, size):
             # Averaging over areas is slow, and is needed against aliasing only when shrinking much.
             how = cv2.INTER_AREA if self.extent.max() > 1.5 * size else cv2.INTER_LINEAR

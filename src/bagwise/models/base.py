@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, cast
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
@@ -17,20 +17,21 @@ from sklearn.metrics import accuracy_score
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.files import PathLike
-from bagwise.imaging.cache import CachedBag, CachedBags, cache_scans, digest
+from bagwise.imaging.cache import cache_scans, digest
 from bagwise.imaging.task import Instances, Task
 from bagwise.imaging.tasks import task_class
 from bagwise.io.scan import Scan
 from bagwise.models.decision import Decision
+from bagwise.models.explaining import explanation_of
+from bagwise.models.inputs import Bag, features_of_shape, scans_in, task_with, training_bags
 from bagwise.models.results import Explanation, Inference, TrainingSet
-from bagwise.models.settings import checked_settings, invalid_setting, unknown_setting
+from bagwise.models.settings import checked_settings
 from bagwise.models.storage import State, write_state
 from bagwise.models.targets import Label, Outputs, encode_labels
 from bagwise.parallel import spread
 from bagwise.stats.splits import link_groups
 from bagwise.version import __version__
 
-Bag = np.ndarray | Scan
 _LIBRARIES = ("numpy", "scikit-learn", "torch", "gpytorch")
 
 
@@ -52,6 +53,8 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
     name: ClassVar[str]
     takes_images: ClassVar[bool] = False
     takes_several_outputs: ClassVar[bool] = False
+    # An annotation would make this a setting.
+    feature_names_ = cast(list[str] | None, None)
 
     task: str | None = None
     task_settings: dict[str, Any] | None = None
@@ -85,9 +88,9 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
             groups: Each bag's patient, for the splits inside `fit`. Scans bring their own.
         """
         checked_settings(type(self), self.get_params(deep=False))
-        vars(self).pop("decision_", None)
+        self.__dict__.pop("decision_", None)
         listed = list(bags)
-        scans = _scans_in(listed)
+        scans = scans_in(listed)
         self.task_ = self.task_for(scans) if scans else None
         outputs, targets = encode_labels(y, self.pos_label, (self.task_ or Task).names_any)
         patients = [None] * len(listed) if groups is None else list(groups)
@@ -99,7 +102,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
                 f"{self.name} tells two classes apart, and these labels are {outputs.kind}. "
                 "Choose a neural model, such as att-mil."
             )
-        prepared, digests = self._prepare(scans) if scans else _prepare_features(listed)
+        prepared, digests = training_bags(listed, self.task_)
         linked = link_groups(patients, digests, [scan.patient for scan in scans])
         return self.fit_prepared(TrainingSet(prepared, targets, linked, np.array(digests)), outputs)
 
@@ -107,7 +110,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         """`fit` after its checks, for models that train other models on parts of their data."""
         self.task_ = getattr(self, "task_", None)
         self.outputs_, self.notes_ = outputs, list[str]()
-        self.feature_names_: list[str] | None = None
+        self.feature_names_ = None
         self.instance_shape_ = tuple(data.bags[0].shape[1:])
         self.training_digests_ = frozenset(data.digests.tolist())
         self.versions_ = {"bagwise": __version__} | {name: version(name) for name in _LIBRARIES}
@@ -137,14 +140,8 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         kind = task_class(self.task or "ct")
         if kind.instance_kind != "features" and not self.takes_images:
             raise BagwiseError(self._needs_features())
-        settings = self._task_settings(kind)
-        for name in settings.keys() - kind.model_fields.keys():
-            raise unknown_setting(name, f"The task {kind.name}", kind.model_fields)
-        try:
-            return kind(**settings).adapted_to([scan for scan in scans if not scan.refusal])
-        except ValidationError as error:
-            name = str(next(iter(error.errors()[0]["loc"]), kind.name))
-            raise invalid_setting(name, settings.get(name), error) from None
+        task = task_with(kind, self._task_settings(kind))
+        return task.adapted_to([scan for scan in scans if not scan.refusal])
 
     def refusals(self, scans: Sequence[Scan]) -> dict[str, str]:
         """Read the scans into the training cache, and give the reason for each that is unusable."""
@@ -160,17 +157,6 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
             "`bagwise embed MODEL DATA -o features.csv` (MODEL may be `starter`), "
             "or choose a neural model, such as att-gp."
         )
-
-    def _prepare(self, scans: Sequence[Scan]) -> tuple[Bags | CachedBags, list[str]]:
-        assert self.task_ is not None
-        entries = []
-        for scan, entry in zip(scans, cache_scans(scans, self.task_), strict=True):
-            if not isinstance(entry, CachedBag):
-                raise RefusedScanError(f"Scan {scan.id} cannot be trained on: {entry}")
-            entries.append(entry)
-        cached = CachedBags(entries)
-        bags = Bags.of_features(cached) if self.task_.instance_kind == "features" else cached
-        return bags, [entry.digest for entry in entries]
 
     @property
     def classes_(self) -> np.ndarray:
@@ -224,9 +210,9 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         """`explain` for many bags, without pictures and heat maps, whose memory would add up."""
         self._require_fitted()
         listed = list(bags)
-        if scans := _scans_in(listed):
+        if scans := scans_in(listed):
             return list(spread(self._explain_briefly, scans, "Predicting"))
-        features = self._checked_features(listed)
+        features = features_of_shape(listed, self.instance_shape_)
         return [
             self._explanation(inference, bag, None, None)
             for inference, bag in zip(self._infer(features), features, strict=True)
@@ -244,52 +230,24 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
             raise RefusedScanError(reason)
         return self.task_.cut(scan)
 
+    def instances_of(self, bag: Bag) -> np.ndarray:
+        """A scan cut as in training, or an array checked against the training bags."""
+        self._require_fitted()
+        if isinstance(bag, Scan):
+            return self.cut(bag).data
+        return features_of_shape([bag], self.instance_shape_)[0]
+
     def _explain_briefly(self, scan: Scan) -> Explanation:
         try:
             return dataclasses.replace(self.explain(scan), instances=None, heatmaps=None)
         except RefusedScanError as error:
             raise RefusedScanError(f"Scan {scan.id} is refused: {error}") from error
 
-    def _checked_features(self, bags: Sequence[Any]) -> Bags:
-        if len(self.instance_shape_) > 1:
-            raise BagwiseError("This model was trained on images. Give it scans, not feature bags.")
-        features = Bags.of_features(bags)
-        if features.instances.shape[1:] != self.instance_shape_:
-            raise BagwiseError(
-                f"These bags have {features.instances.shape[1]} features, but the model was "
-                f"trained on {self.instance_shape_[0]}."
-            )
-        return features
-
     def _explanation(
         self, inference: Inference, data: np.ndarray, instances: Instances | None, doubt: str | None
     ) -> Explanation:
-        outputs = self.decision_.probabilities(inference.logits)[None]
-        probabilities = self.outputs_.class_probabilities(outputs)[0]
-        prediction = self.outputs_.decide(outputs, self.decision_.thresholds)[0]
-        probability = float(outputs[0, 0])
-        positive = probability >= self.threshold_
-        uncertainty = self.decision_.uncertainty(probability, inference.spread)
-        if self.outputs_.kind == "multiclass":
-            positive = bool(prediction != self.outputs_.negative)
-            uncertainty = float((1 - probabilities.max()) / (1 - 1 / len(probabilities)))
-            if self.outputs_.negative is None:
-                probability = float(probabilities.max())
-        doubt = doubt or inference.unfamiliar
-        return Explanation(
-            probability=probability,
-            probabilities=probabilities,
-            uncertainty=1.0 if doubt and not positive else uncertainty,
-            prediction=prediction,
-            positive=positive,
-            doubt=doubt,
-            seen_in_training=digest(data) in self.training_digests_,
-            scores=inference.scores,
-            attention=inference.attention,
-            heatmaps=inference.heatmaps,
-            embedding=inference.embedding,
-            instances=instances,
-        )
+        seen = digest(data) in self.training_digests_
+        return explanation_of(inference, self.outputs_, self.decision_, instances, doubt, seen=seen)
 
     def save(self, path: PathLike) -> None:
         """Write the model as one file, which `bagwise.load_model` reads."""
@@ -327,15 +285,3 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         model.training_digests_ = frozenset(f"{n:016x}" for n in state["training_digests"].tolist())
         model._restore(state["learned"])
         return model
-
-
-def _scans_in(bags: Sequence[Bag]) -> list[Scan]:
-    scans = [bag for bag in bags if isinstance(bag, Scan)]
-    if 0 < len(scans) < len(bags):
-        raise BagwiseError("The bags mix scans and arrays. Pass one kind.")
-    return scans
-
-
-def _prepare_features(bags: Sequence[Any]) -> tuple[Bags, list[str]]:
-    features = Bags.of_features(bags)
-    return features, [digest(bag) for bag in features]

@@ -141,7 +141,7 @@ def _mean(values: Tensor, where: Tensor) -> Tensor:
 
 
 def _cell_loss(maps: Tensor, blood: Tensor, *, known: Tensor) -> Tensor:
-    """Each painted bleed counts alike, whatever its size. Cells that it only grazes are left out."""
+    """Each painted bleed counts alike, whatever its size. Cells that it grazes are left out."""
     cover = avg_pool2d(blood[:, None].float(), STRIDE)
     fullest = cover.amax(dim=(2, 3), keepdim=True)
     bleeding = (cover > 0) & (cover >= torch.clamp(0.6 * fullest, max=0.25))

@@ -3,16 +3,32 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 from bagwise.errors import BagwiseError
-from bagwise.files import cache_folder
+from bagwise.files import cache_folder, remove_abandoned
 from bagwise.models.results import TrainingSet
 from bagwise.models.storage import State, read_state, write_state
 from bagwise.version import __version__
 
 _ABANDONED_AFTER_SECONDS = 30 * 24 * 3600
+_TRAINING_TO_SAVING = 20
+_HELD: "ContextVar[list[Checkpoint] | None]" = ContextVar("held", default=None)
+
+
+@contextmanager
+def checkpoints_held() -> Iterator[None]:
+    """Keep finished trainings until the block has ended well, as when the model is on disk."""
+    held: list[Checkpoint] = []
+    token = _HELD.set(held)
+    try:
+        yield
+    finally:
+        _HELD.reset(token)
+    for checkpoint in held:
+        checkpoint.remove()
 
 
 class Checkpoint:
@@ -26,6 +42,7 @@ class Checkpoint:
         self._next_save = 0.0
 
     def load(self) -> State | None:
+        remove_abandoned(self.path.parent)
         try:
             return read_state(self.path)
         except BagwiseError:
@@ -36,7 +53,14 @@ class Checkpoint:
         started = time.monotonic()
         if started >= self._next_save:
             write_state(self.path, state())
-            self._next_save = started + 20 * (time.monotonic() - started)
+            self._next_save = started + _TRAINING_TO_SAVING * (time.monotonic() - started)
+
+    def finish(self, state: State) -> None:
+        if (held := _HELD.get()) is None:
+            self.remove()
+        else:
+            write_state(self.path, state)
+            held.append(self)
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)

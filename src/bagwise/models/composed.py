@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bagwise.errors import BagwiseError
 from bagwise.imaging.cache import CachedBags
 from bagwise.models.courses import WholeBags
-from bagwise.models.devices import resolve
+from bagwise.models.devices import own_generator, resolve
 from bagwise.models.frozen import cached_features, features_of
 from bagwise.models.neural import NeuralClassifier
 from bagwise.models.results import TrainingSet
@@ -42,6 +42,8 @@ class Composed(NeuralClassifier):
         encoder_weights: A local file of weights for a timm encoder.
         fine_tune: Train a timm encoder too. Otherwise its features are computed once and cached.
         width: The hidden layer for features; 0 for none.
+        dropout: The share of units dropped in training, in that layer and in the paper's CNN.
+        batch_size: Bags a step. Unset, 4 of images or 16 of features.
         patience: Epochs without a better validation score before training stops.
         stop_on: That score: the validation "loss", or its "auc" as in the paper.
         max_instances: Train on a random sample of this many instances a bag.
@@ -123,7 +125,9 @@ class Composed(NeuralClassifier):
         if self._encoder_kind != "frozen":
             return data
         assert isinstance(data.bags, CachedBags)
-        self.frozen_: Encoder = self._pretrained(with_weights=True).eval().to(resolve(self.device))
+        with own_generator():
+            self.frozen_: Encoder = self._pretrained(with_weights=True)
+        self.frozen_.eval().to(resolve(self.device))
         return dataclasses.replace(data, bags=cached_features(self.frozen_, data.bags))
 
     def _encoder_input(self, bag: np.ndarray) -> np.ndarray:
@@ -154,6 +158,7 @@ class Composed(NeuralClassifier):
     def _restore(self, learned: State) -> None:
         if learned["frozen"]:
             device = "cpu" if self.device == "cpu" else resolve("auto")
-            self.frozen_ = self._pretrained(with_weights=False).eval().to(device)
+            with own_generator():
+                self.frozen_ = self._pretrained(with_weights=False).eval().to(device)
             load_weights(self.frozen_, learned["frozen"])
         super()._restore(learned)

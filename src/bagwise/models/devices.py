@@ -1,6 +1,9 @@
 """Where training runs: a CPU, a GPU, or the processes that torchrun or SLURM started."""
 
 import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
@@ -13,6 +16,8 @@ if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 Device = Literal["auto", "cpu", "cuda"]
+
+_GENERATOR_IN_USE = threading.RLock()
 
 
 def resolve(device: Device) -> Literal["cpu", "cuda"]:
@@ -36,6 +41,17 @@ def _fabric(accelerator: str, nodes: int, devices: int) -> "Fabric":
     fabric = Fabric(accelerator=accelerator, strategy="ddp", devices=devices, num_nodes=nodes)
     fabric.launch()
     return fabric
+
+
+@contextmanager
+def own_generator(device: Device = "cpu") -> Iterator[None]:
+    """Borrow PyTorch's one global generator from other threads, and put its state back afterwards.
+
+    Dropout and initial weights can come from no other.
+    """
+    gpus = [torch.cuda.current_device()] if resolve(device) == "cuda" else []
+    with _GENERATOR_IN_USE, torch.random.fork_rng(gpus):
+        yield
 
 
 def seed_torch(seed: int, device: torch.device) -> None:

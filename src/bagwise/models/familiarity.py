@@ -14,7 +14,7 @@ _TRAITS = {"share of grey pixels": 0.5, "brightness": 20.0, "contrast": 0.4, "no
 
 
 def _traits(instances: np.ndarray) -> np.ndarray:
-    """Of the first channel's pixels that are neither black nor white; all but brightness as logs."""
+    """Of the first channel's pixels that are neither black nor white; logs but for brightness."""
     sample = instances[:: max(1, len(instances) // 16), 0, ..., ::4, :]
     here, beside = (sample[..., start:-1:2].astype(np.int16) for start in (0, 1))
     here = here[..., : beside.shape[-1]]

@@ -149,7 +149,7 @@ class Loop:
 
 
 def _loaded(parts: Iterable[Part[Any]], device: torch.device) -> Iterator[Any]:
-    """The parts' batches. For a GPU they are made ahead; on a CPU that would only share its cores."""
+    """The parts' batches, made ahead for a GPU. On a CPU that would only share its cores."""
     if device.type == "cpu":
         yield from (part.load() for part in parts)
         return

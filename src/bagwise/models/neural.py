@@ -1,4 +1,4 @@
-"""What all neural models share: ensembles, validation splits, resuming, and starting from a model."""
+"""What all neural models share: their settings, validation splits, answers and files."""
 
 import copy
 import dataclasses
@@ -20,20 +20,19 @@ from bagwise.imaging.slices import Windows
 from bagwise.imaging.task import Task
 from bagwise.io.scan import Scan
 from bagwise.models.answering import as_tensor, bag_logits, infer
-from bagwise.models.base import Bag, BagClassifier
+from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import load_model
 from bagwise.models.checkpoint import Checkpoint
 from bagwise.models.courses import Course
-from bagwise.models.devices import Device, fabric_for, resolve, seed_torch
+from bagwise.models.devices import Device, fabric_for, own_generator, resolve, seed_torch
 from bagwise.models.familiarity import Familiarity
+from bagwise.models.inputs import Bag, task_with
 from bagwise.models.results import Inference, TrainingSet
 from bagwise.models.settings import Count, Fraction, NonNegative, Positive, checked_settings
 from bagwise.models.storage import State
 from bagwise.models.weights import Weights, load_weights, weights_of
 from bagwise.nn.network import Network
 
-# Dropout and initial weights come from PyTorch's one global generator.
-_GENERATOR_IN_USE = threading.RLock()
 _OF_TRAINING = {"encoder_weights", "steps_per_scan", "simulate", "patience", "batch_size"}
 _MOVING = threading.Lock()
 
@@ -102,7 +101,7 @@ class NeuralClassifier(BagClassifier):
         task = self._source().task_
         if task is None:
             raise BagwiseError(f"{self.init} was trained on feature bags, so it cannot read scans.")
-        wanted = type(task)(**task.model_dump() | self._task_settings(type(task)))
+        wanted = task_with(type(task), task.model_dump() | self._task_settings(type(task)))
         if wanted != task:
             raise BagwiseError(f"init keeps the preprocessing of {self.init}. Do not set another.")
         return task.adapted_to([scan for scan in scans if not scan.refusal])
@@ -124,9 +123,8 @@ class NeuralClassifier(BagClassifier):
         self.familiarity_ = Familiarity.of(data.bags) if len(self.instance_shape_) > 1 else None
         data = self._network_data(data)
         starts = self._inherited_weights(data) if self.init else []
-        gpus = [torch.cuda.current_device()] if resolve(self.device) == "cuda" else []
         repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-        with _GENERATOR_IN_USE, torch.random.fork_rng(gpus), repeatable:
+        with own_generator(self.device), repeatable:
             return self._train_members(data, starts)
 
     def _network_data(self, data: TrainingSet) -> TrainingSet:
@@ -139,6 +137,11 @@ class NeuralClassifier(BagClassifier):
                 f"{self.init} takes instances of shape {source.instance_shape_}, "
                 f"and these have {self.instance_shape_}."
             )
+        twin = copy.copy(self)
+        twin.outputs_ = source.outputs_
+        with own_generator():
+            if _shapes(twin._network()) != _shapes(source.networks_[0]):
+                raise BagwiseError(f"init needs the same architecture settings as {self.init}.")
         if seen := len(source.training_digests_ & self.training_digests_):
             self.notes_.append(
                 f"The initial model was trained on {seen} of these scans, so the held-out figures "
@@ -148,40 +151,28 @@ class NeuralClassifier(BagClassifier):
         return [weights_of(network) for network in source.networks_]
 
     def _train_members(self, data: TrainingSet, starts: list[Weights]) -> np.ndarray:
-        from bagwise.models.loop import Loop, Outcome, Validation
+        from bagwise.models.ensemble import inherit, train_in_turn
+        from bagwise.models.loop import Loop, Validation
 
-        fabric = fabric_for(self.device)
-        inherited = [float(value.sum()) for weights in starts for value in weights.values()]
-        settings = checked_settings(type(self), self.get_params())
-        checkpoint = Checkpoint([self.name, repr(self.task_), settings, inherited], data)
-        saved = fabric.broadcast(checkpoint.load() if fabric.is_global_zero else None)
-        outcomes = [Outcome(**outcome) for outcome in saved["finished"]] if saved else []
-        splits = self._splits(data)
-        for member, (kept, held) in list(enumerate(splits))[len(outcomes) :]:
+        fabric, splits = fabric_for(self.device), self._splits(data)
+
+        def loop_of(member: int) -> Loop:
+            kept, held = splits[member]
             rng = np.random.default_rng([self.random_state, member])
             seed_torch(int(rng.integers(2**31)), fabric.device)
             network, training = self._network().to(fabric.device), data.take(kept)
             self._start(network, training, rng)
             if starts:
-                _inherit(network, starts[member % len(starts)])
+                inherit(network, starts[member % len(starts)])
             validation = Validation(data.targets[held], partial(self._logits, data, held))
             course, seed = self._course(training), (self.random_state, member)
-            loop = Loop(network, course, validation if len(held) else None, fabric, seed)
-            if saved and member == len(saved["finished"]):
-                loop.resume(saved["running"])
-                self.notes_.append(
-                    f"Training went on from epoch {len(loop.outcome.history)} of network "
-                    f"{member + 1}, where an earlier run had stopped."
-                )
+            return Loop(network, course, validation if len(held) else None, fabric, seed)
 
-            def state(loop: Loop = loop) -> State:
-                return {"finished": [vars(done) for done in outcomes], "running": loop.state()}
-
-            keep = partial(checkpoint.save, state) if fabric.is_global_zero else lambda: None
-            outcomes.append(loop.run(f"Network {member + 1} of {len(splits)}", keep))
-        fabric.barrier()
-        checkpoint.remove()
-
+        inherited = [float(value.sum()) for weights in starts for value in weights.values()]
+        settings = checked_settings(type(self), self.get_params())
+        checkpoint = Checkpoint([self.name, repr(self.task_), settings, inherited], data)
+        outcomes, notes = train_in_turn(loop_of, self.members, checkpoint, fabric)
+        self.notes_ += notes
         self._set_networks([outcome.weights for outcome in outcomes])
         self.history_ = [
             {"member": member} | row for member, done in enumerate(outcomes) for row in done.history
@@ -207,7 +198,7 @@ class NeuralClassifier(BagClassifier):
         return bag_logits(network, (self._network_input(data.bags[bag]) for bag in held[which]))
 
     def _set_networks(self, members: Sequence[Weights]) -> None:
-        with _GENERATOR_IN_USE, torch.random.fork_rng([]):
+        with own_generator():
             self.networks_ = [self._network().eval().requires_grad_(False) for _ in members]
         for network, weights in zip(self.networks_, members, strict=True):
             load_weights(network, weights)
@@ -237,9 +228,7 @@ class NeuralClassifier(BagClassifier):
 
     def embed(self, bag: Bag) -> np.ndarray:
         """`(instances, features)`: what each network makes of each instance, side by side."""
-        self._require_fitted()
-        data = self.cut(bag).data if isinstance(bag, Scan) else self._checked_features([bag])[0]
-        return self.embed_instances(data)
+        return self.embed_instances(self.instances_of(bag))
 
     @torch.no_grad()
     def embed_instances(self, instances: np.ndarray) -> np.ndarray:
@@ -277,16 +266,5 @@ class NeuralClassifier(BagClassifier):
         self.by_maximum_, self.history_ = learned["by_maximum"], learned["history"]
 
 
-def _inherit(network: Network, source: Weights) -> None:
-    """Take the source's weights. Outputs beyond its first start as copies of that one."""
-    weights = weights_of(network)
-    if weights.keys() != source.keys():
-        raise BagwiseError("init needs the same architecture settings as the model it names.")
-    for name, value in source.items():
-        if value.shape == weights[name].shape:
-            weights[name] = value
-        elif name.startswith("encoder.readout.score."):
-            weights[name][:] = value[0]
-        elif name.startswith("encoder."):
-            raise BagwiseError("init needs the same encoder settings as the model it names.")
-    load_weights(network, weights)
+def _shapes(network: Network) -> dict[str, torch.Size]:
+    return {name: value.shape for name, value in network.state_dict().items()}

@@ -41,7 +41,7 @@ class Outputs:
         return plain[0] if self.kind == "multiclass" and len(plain) == 1 else None
 
     def explained(self, logits: np.ndarray) -> int:
-        """The output that a bag's instance scores speak for: any finding, else the likeliest class."""
+        """The output that instance scores speak for: any finding, else the likeliest class."""
         has_no_negative = self.kind == "multiclass" and self.negative is None
         return 1 + int(logits[1:].argmax()) if has_no_negative else 0
 

@@ -35,7 +35,7 @@ class EvidenceEncoder(ImageEncoder):
 
 
 def _tissue_cells(images: Tensor) -> list[tuple[int, int]]:
-    """The rows and columns of cells around all soft tissue. The air beyond is not worth computing."""
+    """The rows and columns of cells around all soft tissue. The air beyond is skipped."""
     sample = images[:, images.shape[1] // 3, ::4, ::4]
     grey = ((sample > 8) & (sample < 247)).float()
     tissue = (avg_pool2d(grey, STRIDE // 4) == 1).any(dim=0).cpu()

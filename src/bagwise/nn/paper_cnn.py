@@ -78,4 +78,5 @@ class _LeanMaxPool(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Tensor:
-        return max_unpool2d(gradients[0], ctx.saved_tensors[0].long(), 2, output_size=ctx.sides)
+        indices = ctx.saved_tensors[0].long()
+        return max_unpool2d(gradients[0], indices, (2, 2), output_size=ctx.sides)

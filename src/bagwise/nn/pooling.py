@@ -158,7 +158,7 @@ class _Gate(nn.Module):
 
 
 class AdditivePooling(WeightedPooling):
-    """Σ predictor(aᵢhᵢ), so each instance's signed share of the logit is exact. Javed et al. 2022."""
+    """Σ predictor(aᵢhᵢ), so each instance's share of the logit is exact. Javed et al. 2022."""
 
     def __init__(self, scorer: nn.Module, predictor: nn.Module) -> None:
         super().__init__(scorer)

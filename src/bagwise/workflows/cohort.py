@@ -4,17 +4,21 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
 from bagwise.files import PathLike
 from bagwise.imaging.tasks import TASK_NAMES, task_class
 from bagwise.io.features import FeatureBags, is_feature_data, label_copies, read_bags
+from bagwise.io.features_folder import bag_files
 from bagwise.io.identity import Identity
 from bagwise.io.scan import Scan
 from bagwise.io.wording import some_of
+from bagwise.workflows.feature_names import column_order
 from bagwise.workflows.options import Columns, Reading
 from bagwise.workflows.patients import patient_groups, patient_notes
 
@@ -26,11 +30,32 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """What DATA holds: scans, the refused ones included, or feature bags."""
+    """What DATA holds: scans, the refused ones included, or feature bags.
+
+    Attributes:
+        feature_names: None for scans, and for arrays, whose columns have no names.
+    """
 
     ids: list[str]
     bags: Sequence[Any]
     notes: list[str] = field(default_factory=list)
+    feature_names: list[str] | None = None
+
+    def with_features(self, wanted: Sequence[str] | None, source: PathLike) -> "Data":
+        """With a model's features, in its order. Without names on either side, places decide."""
+        bags, given = self.bags, self.feature_names
+        if not (wanted and isinstance(bags, FeatureBags)) or given == wanted:
+            return self
+        if given is None:
+            note = f"{source} does not name its features, so they are taken as {some_of(wanted)}."
+            return dataclasses.replace(self, notes=[*self.notes, note])
+        order = column_order(wanted, given, source)
+        chosen = Bags(bags.bags.instances.take(order, axis=1), bags.bags.offsets)
+        bags = dataclasses.replace(bags, bags=chosen, feature_names=list(wanted))
+        notes = list(self.notes)
+        if unused := [given[place] for place in sorted(set(range(len(given))) - set(order))]:
+            notes.append(f"The model does not use these columns: {some_of(unused)}.")
+        return Data(self.ids, bags, notes, list(wanted))
 
     @property
     def are_scans(self) -> bool:
@@ -106,7 +131,8 @@ def read_data(
     reading = reading or Reading()
     if is_feature_data(path):
         bags = read_bags(path, id_column=id_column, set_aside=set_aside)
-        return Data(bags.ids, bags, list(bags.notes))
+        named = Path(path).suffix.lower() != ".arff" and not bag_files(Path(path))
+        return Data(bags.ids, bags, list(bags.notes), bags.feature_names if named else None)
     scans: Sequence[Scan]
     if task == "tiles":
         from bagwise.io.slides import read_slides
@@ -218,7 +244,7 @@ def load_cohort(
         table=joined.table,
         pos_label=joined.pos_label,
         task=task if found.are_scans else None,
-        feature_names=getattr(found.bags, "feature_names", None),
+        feature_names=found.feature_names,
         refused={},
         unlabelled=sum(found.ids[bag] not in refused for bag in joined.unlabelled),
         notes=[*found.notes, *joined.notes, *patient_notes(identities, groups)],

@@ -42,13 +42,18 @@ def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
 def training_settings(
     config: PathLike | None, assignments: Iterable[str], flags: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A file's keys and its `[settings]` table, then `KEY=VALUE` text, then the flags that are set."""
+    """A file's keys and its `[settings]` table, then `KEY=VALUE` text, then the flags given."""
     top = read_config(config) if config else {}
     table = top.pop("settings", {})
     if not isinstance(table, dict):
         raise BagwiseError(f"In {config}, `settings` must be a table: write [settings].")
     given = {name: value for name, value in flags.items() if value is not None}
-    settings = {}
+    settings: dict[str, Any] = {}
     for layer in (top, table, parse_settings(assignments), given):
         settings |= {"random_state" if k == "seed" else k: value for k, value in layer.items()}
+    for name in ("model", "task", "init"):
+        if not isinstance(value := settings.get(name), str | None):
+            raise BagwiseError(
+                f"The setting {name}={value!r} is not valid. Give one name, in quotes."
+            )
     return settings

@@ -71,6 +71,7 @@ def embed(
         reading=reading_for(reading, fitted),
         columns=columns or Columns(),
     )
+    source = source.with_features(fitted.feature_names_, data)
     text = _text_columns(source, labelled)
     notes = [*source.notes, *(labelled.notes if labelled else [])]
     outcomes = list(spread(partial(_features, fitted), source.bags, "Computing features"))

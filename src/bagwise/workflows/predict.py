@@ -67,6 +67,7 @@ def predict(
     # A cluster's workers have working folders of their own.
     source = Path(data).absolute() if scheduler else data
     bags = read_data(source, task=facts.task, reading=reading_for(reading, fitted))
+    bags = bags.with_features(fitted.feature_names_, data)
     if dicom and not bags.are_scans:
         raise BagwiseError("Feature bags have no study to add DICOM objects to. Leave out --dicom.")
     predictor = Predictor(model=fitted, recipe=recipe, pictures=pictures, dicom=dicom)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike, atomic_path
+from bagwise.files import PathLike, atomic_path, remove_abandoned
 from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import load_model, make_model
+from bagwise.models.checkpoint import checkpoints_held
 from bagwise.models.processes import is_first_process
 from bagwise.models.targets import encode_labels
 from bagwise.stats.assessment import Assessment
@@ -48,12 +49,13 @@ def train(
     the model, task and settings default to those of the model that it names.
     """
     path, settings = Path(output), dict(settings or {})
-    report = path.with_name(f"{path.name}.html")
-    _check_destination(path, report, [data, labels])
+    report = Path(f"{path}.html")
+    _check_destination(path, report, [data, labels, settings.get("init")])
     task = task or settings.pop("task", None)
     if init := settings.get("init"):
+        settings["init"] = str(init)
         source = load_model(init)
-        task = task or (source.task_ and source.task_.name)
+        task = task or (source.task_.name if source.task_ else None)
         model = source.name if model == "auto" else model
         if model == source.name and hasattr(source, "architecture"):
             settings = source.architecture() | settings
@@ -62,13 +64,14 @@ def train(
     estimator = make_model(model, **settings | {k: v for k, v in given.items() if v is not None})
     if cohort.task:
         cohort = cohort.without(estimator.refusals(cohort.bags))
-    estimator.fit(cohort.bags, cohort.y, cohort.groups)
-    estimator.feature_names_ = cohort.feature_names
-    notes = [*cohort.notes, *estimator.notes_]
-    training = Training(estimator, cohort, _held_out(estimator, cohort), notes, report)
-    if is_first_process():
-        estimator.save(path)
-        _write_report(training)
+    with checkpoints_held():
+        estimator.fit(cohort.bags, cohort.y, cohort.groups)
+        estimator.feature_names_ = cohort.feature_names
+        notes = [*cohort.notes, *estimator.notes_]
+        training = Training(estimator, cohort, _held_out(estimator, cohort), notes, report)
+        if is_first_process():
+            estimator.save(path)
+            _write_report(training)
     return training
 
 
@@ -78,6 +81,8 @@ def _check_destination(path: Path, report: Path, inputs: list[PathLike | None]) 
         raise BagwiseError(f"{path} is a folder. Name a file for the model, such as model.bagwise.")
     refuse_to_overwrite(path.parent, [path.name, report.name], inputs)
     probe = path.with_name(f".{path.name}.probe")
+    for written in (path, probe):
+        remove_abandoned(path.parent, written.name)
     with atomic_path(probe) as partial:
         partial.touch()
     probe.unlink(missing_ok=True)

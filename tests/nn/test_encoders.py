@@ -1,0 +1,129 @@
+"""The tuned encoders against the plain networks that they stand for."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import max_pool2d
+
+from bagwise.nn.augment import augment
+from bagwise.nn.encoders import NORMS, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
+from bagwise.nn.evidence import SmoothAlongScan
+from bagwise.nn.paper_cnn import PaperCNN
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def images(*shape):
+    return 255 * torch.rand(shape)
+
+
+def with_trained_norms(module, *, lowest_scale):
+    for norm in (part for part in module.modules() if isinstance(part, NORMS)):
+        norm.weight.data.uniform_(lowest_scale, 2)
+        norm.bias.data.normal_(0, 0.3)
+        norm.running_mean.normal_(0, 0.1)
+        norm.running_var.uniform_(0.2, 1)
+    return module.eval()
+
+
+def output_and_gradients(function, x, module):
+    output = function(x)
+    mix = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
+    return [output.detach(), *torch.autograd.grad((output * mix).sum(), list(module.parameters()))]
+
+
+def assert_all_close(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert theirs.any()
+        torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4 * theirs.abs().max().item())
+
+
+@pytest.mark.parametrize("lowest_scale", [0.5, -2])
+@pytest.mark.parametrize("side", [16, 37, 191])
+def test_the_papers_cnn_equals_the_plain_one(side, lowest_scale):
+    cnn = with_trained_norms(PaperCNN(3, side), lowest_scale=lowest_scale)
+    x = images(2, 3, side, side)
+
+    def plain(x):
+        x = x / 255
+        for block in (block for block in cnn.blocks if not isinstance(block, nn.Dropout)):
+            x = block.norm(block.conv(x).relu())
+            x = max_pool2d(x, 2) if x.shape[-1] > 1 else x
+        return x
+
+    expected = output_and_gradients(plain, x, cnn)
+    assert expected[0][0].numel() == cnn.width
+    assert_all_close(output_and_gradients(cnn, x, cnn), expected)
+    with torch.no_grad():
+        assert_all_close([cnn(x)], expected[:1])
+
+
+@pytest.mark.parametrize("sides", [(21, 16), (9, 8, 11)])
+def test_folded_batch_norm_equals_the_plain_one(sides):
+    cnn = SmallCNN(2, [(4, 2, 1), (6, 1, 2), (5, 2, 1)], len(sides))
+    with_trained_norms(cnn, lowest_scale=-2)
+    x = images(3, 2, *sides)
+
+    def plain(x):
+        x = (x - 110) / 64
+        for layer in cnn.layers:
+            x = layer.norm(layer.conv(x)).relu()
+        return x
+
+    assert_all_close(output_and_gradients(cnn, x, cnn), output_and_gradients(plain, x, cnn))
+
+
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_chunks_and_recomputed_activations_change_no_gradient(dropout):
+    cnn, x = with_trained_norms(PaperCNN(1, 32, dropout), lowest_scale=-2), images(7, 1, 32, 32)
+    calls = []
+    cnn.register_forward_pre_hook(lambda *_: calls.append(1))
+
+    def trained(**limits):
+        torch.manual_seed(2)
+        calls.clear()
+        encoder = ImageEncoder(cnn, nn.Flatten(), cnn.width, **limits).train()
+        return output_and_gradients(lambda x: encoder(x).features, x, cnn), len(calls)
+
+    kept, kept_calls = trained(chunk_pixels=3 * 32**2)
+    recomputed, recomputed_calls = trained(chunk_pixels=3 * 32**2, stored_pixels=0)
+    assert (kept_calls, recomputed_calls) == (3, 6)
+    assert_all_close(recomputed, kept)
+    if not dropout:
+        assert_all_close(trained()[0], kept)
+
+
+def test_statistics_are_measured_once_and_training_leaves_them():
+    cnn, x = SmallCNN(1, [(4, 2, 1)]), images(12, 1, 16, 16)
+    encoder, layer = ImageEncoder(cnn, MeanAndMax(), 8).train(), cnn.layers[0]
+    encoder.start_from(x)
+    encoder(x / 2)
+    variance, mean = torch.var_mean(layer.conv((x - 110) / 64), dim=(0, 2, 3))
+    assert_all_close([layer.norm.running_mean, layer.norm.running_var], [mean, variance])
+
+
+def test_features_are_standardised_within_bounds():
+    encoder = FeatureEncoder(2, 0, 0)
+    encoder.start_from(torch.tensor([[1.0, 7], [5, 7]]))
+    assert encoder(torch.tensor([[4.0, 7], [1e6, 8]])).features.tolist() == [[0.5, 0], [5, 1]]
+
+
+def test_scores_are_smoothed_along_a_scan_but_not_in_training():
+    scores, smooth = torch.tensor([[4.0], [0], [8], [0]]), SmoothAlongScan()
+    assert smooth.eval()(scores).flatten().tolist() == [3, 3, 4, 2]
+    assert smooth(scores[:1]).item() == 4
+    assert torch.equal(smooth.train()(scores), scores)
+
+
+@pytest.mark.parametrize("kind", ["flip", "turn", "affine", "intensity", "colour"])
+def test_augmentation_treats_a_bags_instances_alike(kind):
+    bag = images(1, 3, 12, 12).byte().repeat(2, 1, 1, 1)
+    original, changed = bag.clone(), [augment(bag, {kind}).float() for _ in range(8)]
+    assert torch.equal(bag, original)
+    assert any(not torch.equal(each, bag.float()) for each in changed)
+    for each in changed:
+        assert torch.equal(each[0], each[1])
+        assert 0 <= each.min() <= each.max() <= 255.001

@@ -1,0 +1,49 @@
+"""Watching and interrupting the training loop."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from bagwise.models import checkpoint
+from bagwise.models.loop import Loop
+from bagwise.models.weights import weights_of
+
+
+@contextmanager
+def watched_epochs(before_each=lambda begun: None):
+    """Yield the `(member, epoch)` of each epoch begun. However short, each is checkpointed."""
+    begun, train_epoch = [], Loop._train_epoch
+
+    def watched(loop, epoch):
+        begun.append((loop.seed[1], epoch))
+        before_each(begun)
+        return train_epoch(loop, epoch)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Loop, "_train_epoch", watched)
+        patch.setattr(checkpoint, "_TRAINING_TO_SAVING", 0)
+        yield begun
+
+
+def ctrl_c_after(epochs):
+    def interrupt(begun):
+        if len(begun) > epochs:
+            raise KeyboardInterrupt
+
+    return watched_epochs(interrupt)
+
+
+def interrupt(model, bags, y, *, after):
+    with ctrl_c_after(after), pytest.raises(KeyboardInterrupt):
+        model.fit(bags, y)
+
+
+def weights(model):
+    return [weights_of(network) for network in model.networks_]
+
+
+def assert_same_model(ours, theirs):
+    np.testing.assert_equal(weights(ours), weights(theirs))
+    np.testing.assert_equal(vars(ours.decision_), vars(theirs.decision_))
+    assert ours.history_ == theirs.history_
