@@ -47,7 +47,7 @@ def test_anatomy_has_one_size_whatever_the_scanner(shape, spacing):
 
 
 def test_an_absurd_spacing_is_refused():
-    with pytest.raises(RefusedScanError, match="check its pixel spacing"):
+    with pytest.raises(RefusedScanError, match="Check its pixel spacing"):
         Slices(field_of_view=250).cut(scan_of(RAMP, spacing=(0.001, 0.001)))
 
 

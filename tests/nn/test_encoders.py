@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.functional import max_pool2d
 
 from bagwise.nn.augment import augment
-from bagwise.nn.encoders import NORMS, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
+from bagwise.nn.encoders import NORMS, Dropout, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
 from bagwise.nn.evidence import SmoothAlongScan
 from bagwise.nn.paper_cnn import PaperCNN
 
@@ -42,14 +42,26 @@ def assert_all_close(found, expected):
 
 
 @pytest.mark.parametrize("lowest_scale", [0.5, -2])
-@pytest.mark.parametrize("side", [16, 37, 191])
-def test_the_papers_cnn_equals_the_plain_one(side, lowest_scale):
+@pytest.mark.parametrize(
+    ("side", "lit"),
+    [
+        (16, (0, 16, 0, 16)),
+        (37, (0, 37, 0, 37)),
+        (191, (0, 191, 0, 191)),
+        (191, (40, 88, 43, 121)),
+        (190, (3, 50, 150, 190)),
+        (128, (61, 85, 8, 32)),
+    ],
+)
+def test_the_papers_cnn_equals_the_plain_one(side, lit, lowest_scale):
     cnn = with_trained_norms(PaperCNN(3, side), lowest_scale=lowest_scale)
-    x = images(2, 3, side, side)
+    top, bottom, left, right = lit
+    x = torch.zeros(2, 3, side, side)
+    x[..., top:bottom, left:right] = images(2, 3, bottom - top, right - left)
 
     def plain(x):
         x = x / 255
-        for block in (block for block in cnn.blocks if not isinstance(block, nn.Dropout)):
+        for block in (block for block in cnn.blocks if not isinstance(block, Dropout)):
             x = block.norm(block.conv(x).relu())
             x = max_pool2d(x, 2) if x.shape[-1] > 1 else x
         return x
@@ -127,3 +139,18 @@ def test_augmentation_treats_a_bags_instances_alike(kind):
     for each in changed:
         assert torch.equal(each[0], each[1])
         assert 0 <= each.min() <= each.max() <= 255.001
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    x = torch.ones(50, 7, 31, 9)
+    dropped = Dropout(0.3)(x)
+    assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.01)
+    assert dropped.mean() == pytest.approx(1, abs=0.01)
+    assert torch.equal(Dropout(0.3).eval()(x), x)
+
+
+def test_a_large_batch_of_features_gives_what_its_parts_give():
+    encoder, x = FeatureEncoder(512, 16, 0), torch.randn(600, 512)
+    whole = output_and_gradients(lambda x: encoder(x).features, x, encoder)
+    parts = output_and_gradients(lambda x: encoder.hidden(x.clamp(-5, 5)).relu(), x, encoder)
+    assert_all_close(whole, parts)

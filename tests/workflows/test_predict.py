@@ -185,7 +185,7 @@ def test_feature_bags_in_several_batches_match_the_model(tmp_path, out, monkeypa
     assert [float(row["probability"]) for row in rows] == model.predict_proba(bags)[:, 1].tolist()
     assert rows[0]["scan"] == "'=1+1"
     assert len(rows_of(out / "slices.csv")) == sum(map(len, bags))
-    assert any("trained on 30 of these 40" in note for note in done.notes)
+    assert any("Seen in training: 30 of 40" in note for note in done.notes)
 
 
 def test_several_labels_have_a_column_each(tmp_path, out):

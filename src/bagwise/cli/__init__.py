@@ -1,5 +1,8 @@
 """The `bagwise` command. Each subcommand imports its workflow when it runs, to start fast."""
 
+import atexit
+import gc
+import os
 import sys
 
 import typer
@@ -46,6 +49,11 @@ def _options(
 
 
 def main() -> None:
+    # Collecting among the objects that importing PyTorch makes, and again at exit, takes a second.
+    gc.set_threshold(50_000, 20, 20)
+    atexit.register(gc.freeze)
+    # Waiting threads otherwise spin for long, which is ruinous when other programs need the cores.
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
     try:
         app(prog_name="bagwise")
     except BagwiseError as error:

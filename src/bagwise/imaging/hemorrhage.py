@@ -37,7 +37,7 @@ class Hemorrhage(Slices):
     @classmethod
     def objection(cls, scan: Scan) -> str | None:
         if scan.contrast:
-            return "its only usable series was taken with contrast, which looks like blood"
+            return "Its only usable series was taken with contrast, which looks like blood."
         return None
 
     def cut(self, scan: Scan) -> Instances:

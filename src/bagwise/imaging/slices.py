@@ -101,19 +101,19 @@ class Slices(Task):
         if not windows:
             if volume.in_hu and volume.window is None:
                 raise RefusedScanError(
-                    "the model was trained on pictures of an unknown CT window, so it cannot read "
-                    "Hounsfield units; train it again with --image-window"
+                    "The model was trained on pictures of an unknown CT window, so it cannot read "
+                    "Hounsfield units. Train it again with --image-window."
                 )
             return (volume.window or _stored_range(volume.pixels),)
         wanted = ", ".join(map(str, windows))
         if not volume.in_hu:
             raise RefusedScanError(
-                f"its values are not Hounsfield units and the model needs the windows {wanted}; "
-                "if it shows a CT window, name that with --image-window"
+                f"Its values are not Hounsfield units, and the model needs the windows {wanted}. "
+                "If it shows a CT window, name that with --image-window."
             )
         if volume.window and not all(volume.window.covers(window) for window in windows):
             raise RefusedScanError(
-                f"it shows only the window {volume.window}, which cannot give the model's {wanted}"
+                f"It shows only the window {volume.window}, which cannot give the model's {wanted}."
             )
         return windows
 
@@ -125,8 +125,8 @@ class Slices(Task):
         extent = np.maximum(1, np.rint(side / spacing)).astype(int)
         if extent.max() > 8 * shape.max():
             raise RefusedScanError(
-                f"it is {(shape * spacing).max():.3g} mm across, far from the model's {side:g} mm; "
-                "check its pixel spacing"
+                f"It is {(shape * spacing).max():.3g} mm across, far from the model's {side:g} mm. "
+                "Check its pixel spacing."
             )
         spare = shape - extent
         corner = spare // 2

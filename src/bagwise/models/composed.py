@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from bagwise.errors import BagwiseError
 from bagwise.imaging.cache import CachedBags
@@ -22,7 +22,7 @@ from bagwise.models.weights import load_weights, weights_of
 from bagwise.nn.density import DensityCNN
 from bagwise.nn.encoders import Encoder, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
 from bagwise.nn.network import Network, Output, Stages
-from bagwise.nn.paper_cnn import PaperCNN
+from bagwise.nn.paper_cnn import PaperEncoder
 from bagwise.nn.pretrained import PREFIX, PretrainedEncoder
 from bagwise.nn.texture import TextureEncoder
 
@@ -103,8 +103,7 @@ class Composed(NeuralClassifier):
                 density = DensityCNN(channels)
                 return ImageEncoder(density, MeanAndMax(), 2 * density.width)
             case "paper":
-                paper = PaperCNN(channels, sides[0], self.dropout)
-                return ImageEncoder(paper, nn.Flatten(), paper.width)
+                return PaperEncoder(channels, sides[0], self.dropout)
         return self._small_encoder(SmallCNN(channels, _SMALL_LAYERS[len(sides)], len(sides)))
 
     def _small_encoder(self, cnn: SmallCNN) -> Encoder:

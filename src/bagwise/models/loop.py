@@ -107,6 +107,10 @@ class Loop:
                 total += loss.detach()
             rate = course.rate((epoch + (number + 0.5) / len(steps)) / course.epochs)
             self.optimizers.step(rate)
+        if fabric.world_size > 1:
+            # Batch norm's running statistics differ by process, and the first one's are saved.
+            for buffer in self.network.buffers():
+                torch.distributed.broadcast(buffer, src=0)
         return float(torch.as_tensor(fabric.all_reduce(total))) / len(steps)
 
     def _review(self, row: dict[str, Any]) -> None:

@@ -48,10 +48,7 @@ class TrainingSet:
         A fold whose removal would leave one class is passed over, so a tiny set can give none.
         """
         known = np.nan_to_num(self.targets, nan=-1)
-        if np.isnan(self.targets[:, 0]).all():
-            strata = known.argmax(axis=1)
-        else:
-            strata = known[:, 0]
+        strata = known.argmax(axis=1) if np.isnan(self.targets[:, 0]).all() else known[:, 0]
         fold = assign_folds(strata, self.groups, min(folds, len(set(self.groups))), seed=seed)
         pairs = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
         return [(kept, held) for kept, held in pairs if len({*strata[kept]} - {-1}) > 1]

@@ -18,7 +18,7 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 def checked_settings(model: type, settings: Mapping[str, Any]) -> dict[str, Any]:
     """`settings` converted to the types of `model`'s fields, so `"0.5"` becomes 0.5."""
-    types = {field.name: field.type for field in dataclasses.fields(model)}
+    types: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(model)}
     checked = {}
     for name, value in settings.items():
         if name not in types:

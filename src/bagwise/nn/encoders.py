@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import conv2d
 from torch.utils.checkpoint import checkpoint
 
 from bagwise.nn.pooling import OverPixels
@@ -42,7 +43,7 @@ class FeatureEncoder(Encoder):
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("scale", torch.ones(features))
         self.hidden = nn.Linear(features, width) if width else None
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def start_from(self, sample: Tensor) -> None:
         deviation, mean = torch.std_mean(sample, dim=0, correction=0)
@@ -52,7 +53,34 @@ class FeatureEncoder(Encoder):
     def forward(self, x: Tensor) -> Encoded:
         # A feature that was almost constant in training can lie hundreds of deviations out.
         x = (x - self.mean).mul_(self.scale).clamp_(-5, 5)
-        return Encoded(self.dropout(x if self.hidden is None else self.hidden(x).relu_()))
+        return Encoded(self.dropout(x if self.hidden is None else _applied(self.hidden, x).relu_()))
+
+
+def _applied(linear: nn.Linear, x: Tensor) -> Tensor:
+    """A large product goes as a 1 × 1 convolution, which is up to twice as fast on a CPU."""
+    if not x.is_cpu or x.numel() < 2**18:
+        return linear(x)
+    image, kernel = x[None, :, None].permute(0, 3, 1, 2), linear.weight[..., None, None]
+    return conv2d(image, kernel, linear.bias)[0, :, :, 0].T
+
+
+class Dropout(nn.Module):
+    """Dropout at a rate rounded to 256ths, for which a random byte a value is enough.
+
+    `nn.Dropout` draws a whole random number for each, which on a CPU takes as long as a layer.
+    """
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.dropped = min(255, round(256 * rate))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.dropped):
+            return x
+        words = x.new_empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.uint8)[: x.numel()].view(x.movedim(1, -1).shape)
+        kept = (draws >= self.dropped).movedim(-1, 1)
+        return (x * kept).mul_(256 / (256 - self.dropped))
 
 
 class ImageEncoder(Encoder):

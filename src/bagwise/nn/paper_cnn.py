@@ -1,12 +1,37 @@
 """The slice encoder of Pérez-Cano et al."""
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import max_pool2d, max_unpool2d
 
-from bagwise.nn.encoders import channels_last
+from bagwise.nn.encoders import Dropout, ImageEncoder, channels_last
+
+
+class PaperEncoder(ImageEncoder):
+    """`PaperCNN`'s last map, flattened. At 512 px it takes one slice at a time."""
+
+    def __init__(self, channels: int, side: int, dropout: float) -> None:
+        cnn = PaperCNN(channels, side, dropout)
+        super().__init__(cnn, nn.Flatten(), cnn.width, chunk_pixels=2**18)
+
+    @torch.no_grad()
+    def start_from(self, sample: Tensor) -> None:
+        """Also scale each convolution to an output variance of 1.
+
+        Fixed statistics would otherwise magnify every step of a layer with small outputs.
+        """
+        super().start_from(sample)
+        for block in self.modules():
+            if isinstance(block, _Block) and block.norm.running_var is not None:
+                factor = block.norm.running_var.mean().clamp(min=1e-6).rsqrt()
+                for parameter in block.conv.parameters():
+                    parameter.mul_(factor)
+        super().start_from(sample)
 
 
 class PaperCNN(nn.Module):
@@ -26,12 +51,48 @@ class PaperCNN(nn.Module):
                 side -= 2 if side >= 4 else 0
             self.blocks.append(_Block(conv, pools=side >= 2))
             if number in (2, 5, 6):
-                self.blocks.append(nn.Dropout(dropout))
+                self.blocks.append(Dropout(dropout))
             channels, side = conv.out_channels, max(1, side // 2)
         self.width = channels * side**2
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.blocks(channels_last(images).mul_(1 / 255))
+        first, second, *later = self.blocks
+
+        def early(part: Tensor) -> Tensor:
+            return second(first(channels_last(part).mul_(1 / 255)))
+
+        skips_air = images.is_cpu and not first.get_submodule("norm").training
+        x = _around_air(early, images) if skips_air else early(images)
+        for block in later:
+            x = block(x)
+        return x
+
+
+def _around_air(early: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    """`early(images)`, computed only on the rectangle that is not black.
+
+    The first two blocks are most of the work, and give one same vector wherever they see only
+    zeros. Their cell j sees the pixels 4j − 2 to 4j + 9.
+    """
+    pixels = images.detach().numpy()
+    lit = reduce(np.logical_or, (channel for image in pixels for channel in image != 0))
+    rows, columns = _span(lit.any(axis=1)), _span(lit.any(axis=0))
+    inner = early(images[..., rows, columns])
+    shape = (*inner.shape[:2], *(side // 4 - 1 for side in images.shape[2:]))
+    if inner.shape == shape:
+        return inner
+    air = early(images.new_zeros(1, images.shape[1], 8, 8))
+    whole = air.expand(shape).clone(memory_format=torch.channels_last)
+    top, left = rows.start // 4, columns.start // 4
+    whole[..., top : top + inner.shape[2], left : left + inner.shape[3]] = inner
+    return whole
+
+
+def _span(lit: np.ndarray) -> slice:
+    """Lengths go in steps of 32, since each new shape makes PyTorch compile its kernels anew."""
+    places = np.flatnonzero(lit) if lit.any() else [0]
+    start = max(0, places[0] - 8) // 4 * 4
+    return slice(start, start + -(-(places[-1] + 9 - start) // 32) * 32)
 
 
 class _Block(nn.Module):

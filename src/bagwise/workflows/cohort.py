@@ -146,6 +146,8 @@ def read_data(
     if skipped := getattr(scans, "skipped", 0):
         notes.append(f"Files that belong to no scan and were skipped: {skipped:,}.")
     if reading.masks is not None:
+        if task != "femur":
+            raise BagwiseError("Only --task femur uses masks. Name that task, or give no --masks.")
         from bagwise.io.masks import with_masks
 
         scans = with_masks(scans, reading.masks)

@@ -6,6 +6,7 @@ import numpy as np
 
 from bagwise.errors import BagwiseError
 from bagwise.io.dicom.scan import DicomScan
+from bagwise.io.masks import MaskedScan
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
 from bagwise.models.results import Explanation
@@ -24,6 +25,8 @@ def pacs_files(
     overlays: np.ndarray | None,
 ) -> dict[str, bytes]:
     """Contents by their paths in the output folder, or a `BagwiseError` that says why not."""
+    if isinstance(scan, MaskedScan):
+        scan = scan.plain
     if not isinstance(scan, DicomScan):
         raise BagwiseError("the source is not DICOM, so there is no study to add them to")
     instances = found.instances

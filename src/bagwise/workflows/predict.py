@@ -118,8 +118,8 @@ def _remarks(run: Run) -> Iterator[str]:
     scans = run.scans.values()
     if seen := sum(scan.seen_in_training for scan in scans):
         yield (
-            f"The model was trained on {seen:,} of these {counted(len(scans), 'scan')}: "
-            "their results say nothing about how well it does on new ones."
+            f"Seen in training: {seen:,} of {len(scans):,}. "
+            "Such results say nothing about how well the model does on new data."
         )
     exported = [scan for scan in scans if scan.exported]
     if lacking := sum(not any(name.endswith(".dcm") for name in s.files) for s in exported):

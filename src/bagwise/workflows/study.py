@@ -21,6 +21,7 @@ from bagwise.io.wording import some_of
 from bagwise.models.base import BagClassifier
 from bagwise.reports.page import counted
 from bagwise.workflows.cohort import Cohort
+from bagwise.workflows.feature_names import column_order
 from bagwise.workflows.plan import Plan
 
 
@@ -131,12 +132,9 @@ def _made_like(training: Cohort, test: Cohort) -> Cohort:
             f"The test bags have {other.shape[1]} features, but the training bags have "
             f"{first.shape[1]}. Make both in the same way."
         )
-    wanted, given = training.feature_names or [], test.feature_names or []
-    if wanted == given or not set(wanted) & set(given):
+    if not (training.feature_names and test.feature_names):
         return test
-    if missing := [name for name in wanted if name not in given]:
-        raise BagwiseError(f"The test bags lack the features {some_of(missing)}. Add them.")
-    order = [given.index(name) for name in wanted]
+    order = column_order(training.feature_names, test.feature_names, "--test")
     return replace(test, bags=[bag[:, order] for bag in test.bags])
 
 

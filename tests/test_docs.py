@@ -1,0 +1,76 @@
+"""Every `sh` and `python` block of the manual runs, a page at a time, on small synthetic data."""
+
+import dataclasses
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bagwise
+from bagwise.io.csv_text import write_csv
+from bagwise.io.features import write_bags
+from bagwise.models import loop
+from bagwise.synthetic import femurs, heads, slides
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def _short_training():
+    start = loop.Loop.__init__
+
+    def shortened(self, network, course, *others):
+        limits = {"epochs": 1} | ({"steps_a_scan": 1} if hasattr(course, "steps_a_scan") else {})
+        start(self, network, dataclasses.replace(course, **limits), *others)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loop.Loop, "__init__", shortened)
+        yield
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory, _short_training):
+    folder = tmp_path_factory.mktemp("examples")
+    truths = heads.write_studies(folder / "export", 12, seed=0, size=128, slices=5)
+    heads.write_sheets(folder, truths)
+    rows = [[t.id, t.label, "FM"[n // 6], n // 2 % 3] for n, t in enumerate(truths)]
+    write_csv(folder / "labels.csv", ["scan", "hemorrhage", "sex", "fold"], rows)
+    model = bagwise.make_model("auto", task="hemorrhage", members=1)
+    model.fit(bagwise.read_scans(folder / "export"), [truth.label for truth in truths])
+    model.save(folder / "model.bagwise")
+
+    bags = np.random.default_rng(0).normal(size=(40, 6, 4)).astype(np.float32)
+    bags[1::2, 0] += 3
+    names = [f"bag-{number}" for number in range(40)]
+    write_bags(folder / "bags.csv", names, list(bags), columns={"label": ["0", "1"] * 20})
+    slides.write_sheet(folder / "slides.csv", slides.write_slides(folder / "slides", 12, seed=0))
+    femurs.write_sheet(folder / "thighs.csv", femurs.write_femurs(folder / "thighs", 12, seed=0))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
+def test_the_examples_run(page, examples, tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(shutil.copytree(examples, tmp_path / "work"))
+    names = {}
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(code, names)
+            continue
+        for line in code.replace("\\\n", " ").splitlines():
+            if words := shlex.split(line, comments=True):
+                assert words[0] == "bagwise"
+                status, _, complaint = cli(*words[1:])
+                assert status == 0, f"{line}\n{complaint}"
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
