@@ -66,11 +66,16 @@ class Changed(Scan):
 def main():
     data = Path(os.environ["BAGWISE_DATA"]) / "ct_ich"
     labels = pd.read_csv(data / "labels.csv", dtype={"scan": str})
-    scans, model = bagwise.read_scans(data / "scans", image_window="40/120"), bagwise.load_model("starter")
+    scans, model = (
+        bagwise.read_scans(data / "scans", image_window="40/120"),
+        bagwise.load_model("starter"),
+    )
     print("| change | AUC | positives called, of 36 | negatives called, of 46 | doubted |")
     print("|---|---|---|---|---|")
     for name, change in CHANGES.items():
-        changed = [Changed(id=n, fingerprint="", source=scans[n], change=change) for n in labels.scan]
+        changed = [
+            Changed(id=n, fingerprint="", source=scans[n], change=change) for n in labels.scan
+        ]
         answers = model.explain_all(changed)
         area = auc(labels.hemorrhage, [answer.probability for answer in answers]).value
         called = pd.Series([answer.positive for answer in answers]).groupby(labels.hemorrhage).sum()
