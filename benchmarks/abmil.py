@@ -13,7 +13,7 @@ from torchmil.models import ABMIL
 
 import bagwise
 
-BAGS, FEATURES, WIDTH, BATCH, EPOCHS = 1000, 2048, 128, 16, 10
+BAGS, FEATURES, WIDTH, BATCH, EPOCHS, ROUNDS = 1000, 2048, 128, 16, 8, 3
 
 
 def torchmil_epoch(bags, y):
@@ -52,7 +52,8 @@ def main():
     sizes = np.clip(rng.normal(34, 6, BAGS).round(), 24, 57).astype(int)
     bags = [rng.standard_normal((size, FEATURES), dtype=np.float32) for size in sizes]
     y = np.arange(BAGS) % 2
-    theirs, ours = torchmil_epoch(bags, y), bagwise_epoch(bags, y)
+    rounds = [(torchmil_epoch(bags, y), bagwise_epoch(bags, y)) for _ in range(ROUNDS)]
+    theirs, ours = np.median(rounds, axis=0)
     print("| torchmil, s an epoch | bagwise | ratio |\n|---|---|---|")
     print(f"| {theirs:.3f} | {ours:.3f} | {theirs / ours:.1f}x |")
 
