@@ -1,6 +1,6 @@
 """Accuracy on MUSK1, MUSK2, Elephant, Fox and Tiger, by stratified 10-fold cross-validation.
 
-python -m benchmarks.classic_sets [--repeats N] [--tuned] [MODEL ...]
+python -m benchmarks.classic_sets [--repeats N] [--tuned] [--set KEY=VALUE] [MODEL ...]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.model_selection import GridSearchCV, RepeatedStratifiedKFold, StratifiedKFold
 
 from bagwise import make_model
+from bagwise.workflows.config import parse_settings
 from benchmarks.feature_sets import print_header, print_row, public_bags
 
 SETS = ("musk1", "musk2", "elephant", "fox", "tiger")
@@ -28,13 +29,13 @@ def tuned_settings(name: str, bags: list[np.ndarray], labels: np.ndarray) -> dic
     return search.fit(bags, labels).best_params_
 
 
-def accuracy(name: str, data_set: str, repeats: int, tuned: bool) -> float:
+def accuracy(name: str, data_set: str, repeats: int, tuned: bool, settings: dict) -> float:
     bags, labels = public_bags(f"benchmarks/{data_set}.csv")
     folds = RepeatedStratifiedKFold(n_splits=10, n_repeats=repeats, random_state=0)
     right = []
     for kept, held in folds.split(bags, labels):
         training = [bags[bag] for bag in kept], labels[kept]
-        model = make_model(name, **(tuned_settings(name, *training) if tuned else {}))
+        model = make_model(name, **settings, **(tuned_settings(name, *training) if tuned else {}))
         right.extend(model.fit(*training).predict([bags[bag] for bag in held]) == labels[held])
     return 100 * float(np.mean(right))
 
@@ -44,10 +45,12 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--tuned", action="store_true", help="choose C and gamma of SVMs")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
+    settings = parse_settings(arguments.set)
     print_header("model", *SETS, "mean")
     for name in arguments.models:
-        scores = [accuracy(name, s, arguments.repeats, arguments.tuned) for s in SETS]
+        scores = [accuracy(name, s, arguments.repeats, arguments.tuned, settings) for s in SETS]
         print_row(name, *(f"{score:.1f}" for score in [*scores, np.mean(scores)]))
 
 

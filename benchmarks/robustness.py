@@ -41,13 +41,18 @@ def noisy(hu):
     return hu + 5 * grain / grain[0].std()
 
 
+def unclipped(hu):
+    """Averaging clipped values would turn the edge of bone into blood, so put bone and air back."""
+    return np.select([hu > 97, hu < -18], [500, -200], hu).astype(np.float32)
+
+
 CHANGES = {
     "none": lambda hu: hu,
     "+5 HU": in_tissue(lambda hu: hu + 5),
     "−5 HU": in_tissue(lambda hu: hu - 5),
     "5 HU of added noise": in_tissue(noisy),
-    "a softer kernel": each(lambda image: cv2.GaussianBlur(image, (0, 0), 2)),
-    "10 mm slices": lambda hu: (hu[:-1:2] + hu[1::2]) / 2,
+    "a softer kernel": each(lambda image: cv2.GaussianBlur(unclipped(image), (0, 0), 1.5)),
+    "10 mm slices": lambda hu: (unclipped(hu[:-1:2]) + unclipped(hu[1::2])) / 2,
     "a 25% wider field of view": zoomed(0.8),
     "the window 40/400, taken for 40/120": in_tissue(lambda hu: 40 + 0.3 * (hu - 40)),
 }

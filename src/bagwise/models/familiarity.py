@@ -9,8 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# Each trait, and the least by which it must leave the training range to count.
-_TRAITS = {"share of grey pixels": 0.5, "brightness": 20.0, "contrast": 0.4, "noise": 0.7}
+# Each trait, and the least by which it must fall below or rise above the training range to count.
+# Low contrast is what hides a finding, so it is allowed least.
+_TRAITS = {
+    "share of grey pixels": (0.5, 0.5),
+    "brightness": (20.0, 20.0),
+    "contrast": (0.15, 0.5),
+    "noise": (0.7, 0.7),
+}
 
 
 def _traits(instances: np.ndarray) -> np.ndarray:
@@ -21,14 +27,17 @@ def _traits(instances: np.ndarray) -> np.ndarray:
     grey = (here > 10) & (here < 245)
     if not grey.any():
         return np.array([np.log(1e-4), 0, 0, 0])
-    low, middle, high = np.percentile(here[grey], [25, 50, 75])
+    cumulative = np.bincount(here[grey], minlength=256).cumsum() / grey.sum()
+    levels = np.interp(np.linspace(0.05, 0.95, 19), cumulative, np.arange(256))
+    # The width of the densest fifth follows the window, and hardly the anatomy in view.
+    contrast = (levels[4:] - levels[:-4]).min()
     noise = np.median(np.abs(here - beside)[grey])
-    return np.array([np.log(grey.mean() + 1e-4), middle, np.log1p(high - low), np.log1p(noise)])
+    return np.array([np.log(grey.mean() + 1e-4), levels[9], np.log1p(contrast), np.log1p(noise)])
 
 
 @dataclass(frozen=True, eq=False)
 class Familiarity:
-    """The range of each trait over the training bags, widened by half."""
+    """The range of each trait over the training bags, with a margin."""
 
     lowest: np.ndarray
     highest: np.ndarray
@@ -36,8 +45,8 @@ class Familiarity:
     @classmethod
     def of(cls, bags: Iterable[np.ndarray]) -> "Familiarity":
         low, high = np.quantile([_traits(bag) for bag in bags], [0.01, 0.99], axis=0)
-        margin = np.maximum((high - low) / 4, list(_TRAITS.values()))
-        return cls(low - margin, high + margin)
+        below, above = np.maximum((high - low) / 5, np.transpose(list(_TRAITS.values())))
+        return cls(low - below, high + above)
 
     def objection(self, instances: np.ndarray) -> str | None:
         traits = _traits(instances)
