@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from markupsafe import Markup
 
 from bagwise.files import PathLike
@@ -84,9 +83,9 @@ def learning_chart(history: History, label: str) -> Markup | None:
     lines = {}
     for epochs in _by_member(history).values():
         for column, (name, colour) in _CURVES[label].items():
-            values = np.array([epoch.get(column) for epoch in epochs], dtype=float)
-            if np.isfinite(values).any():
-                numbers = [epoch["epoch"] for epoch in epochs]
+            known = [epoch for epoch in epochs if epoch.get(column) is not None]
+            if known:
+                numbers, values = ([epoch[key] for epoch in known] for key in ("epoch", column))
                 (lines[name],) = axes.plot(numbers, values, ".-", color=colour, lw=1.3, alpha=0.8)
     if len(lines) > 1:
         axes.legend(list(lines.values()), list(lines))

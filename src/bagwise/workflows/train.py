@@ -14,7 +14,7 @@ from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import load_model, make_model
 from bagwise.models.checkpoint import checkpoints_held
 from bagwise.models.processes import is_first_process
-from bagwise.models.targets import encode_labels
+from bagwise.models.targets import Label, Outputs, encode_labels
 from bagwise.stats.assessment import Assessment
 from bagwise.workflows.cohort import Cohort, load_cohort
 from bagwise.workflows.destination import refuse_to_overwrite
@@ -100,18 +100,29 @@ def _held_out(model: BagClassifier, cohort: Cohort) -> Assessment | None:
     return Assessment.of(truth[known], probability, probability >= model.threshold_)
 
 
+def _class_name(label: Label, outputs: Outputs) -> str:
+    """A name that can follow a count, as in "36 positive"."""
+    if isinstance(label, str) and not label.isdigit():
+        return label
+    if outputs.kind == "binary":
+        return "positive" if label == outputs.positive else "negative"
+    return f"of class {label}"
+
+
 def _write_report(training: Training) -> None:
     from bagwise.reports.training import TrainingSummary, write_training_report
 
     model, cohort = training.model, training.cohort
     if isinstance(cohort.y, np.ndarray):
-        classes = Counter(map(str, cohort.y))
+        classes = Counter(_class_name(label, model.outputs_) for label in cohort.y.tolist())
     else:
         classes = Counter("some label" if any(row == 1) else "none" for row in cohort.y.to_numpy())
     state = model.state()
     preprocessing = state["preprocessing"]["settings"] if model.task_ else {}
     if windows := getattr(model.task_, "windows", None):
         preprocessing["windows"] = " + ".join(map(str, windows))
+    if shown := getattr(model.task_, "image_window", None):
+        preprocessing["image_window"] = str(shown)
     patients = None
     if cohort.groups is not None:
         patients = len({group or bag for bag, group in enumerate(cohort.groups)})
