@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 
 from bagwise.files import PathLike
@@ -83,7 +84,7 @@ def learning_chart(history: History, label: str) -> Markup | None:
     lines = {}
     for epochs in _by_member(history).values():
         for column, (name, colour) in _CURVES[label].items():
-            known = [epoch for epoch in epochs if epoch.get(column) is not None]
+            known = [epoch for epoch in epochs if np.isfinite(np.array(epoch.get(column), float))]
             if known:
                 numbers, values = ([epoch[key] for epoch in known] for key in ("epoch", column))
                 (lines[name],) = axes.plot(numbers, values, ".-", color=colour, lw=1.3, alpha=0.8)
