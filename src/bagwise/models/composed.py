@@ -12,7 +12,7 @@ from torch import Tensor
 from bagwise.errors import BagwiseError
 from bagwise.imaging.cache import CachedBags
 from bagwise.models.courses import WholeBags
-from bagwise.models.devices import own_generator, resolve
+from bagwise.models.devices import answering_device, own_generator, resolve
 from bagwise.models.frozen import cached_features, features_of
 from bagwise.models.neural import NeuralClassifier
 from bagwise.models.results import TrainingSet
@@ -156,7 +156,7 @@ class Composed(NeuralClassifier):
 
     def _restore(self, learned: State) -> None:
         if learned["frozen"]:
-            device = "cpu" if self.device == "cpu" else resolve("auto")
+            device = answering_device(self.device)
             with own_generator():
                 self.frozen_ = self._pretrained(with_weights=False).eval().to(device)
             load_weights(self.frozen_, learned["frozen"])

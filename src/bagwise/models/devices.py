@@ -26,6 +26,11 @@ def resolve(device: Device) -> Literal["cpu", "cuda"]:
     return "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
 
 
+def answering_device(device: Device) -> Literal["cpu", "cuda"]:
+    """A model that was trained with device=cuda still answers where there is no GPU."""
+    return resolve("cpu" if device == "cpu" else "auto")
+
+
 def fabric_for(device: Device) -> "Fabric":
     return _fabric(resolve(device), *launched_processes())
 

@@ -24,7 +24,13 @@ from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import load_model
 from bagwise.models.checkpoint import Checkpoint
 from bagwise.models.courses import Course
-from bagwise.models.devices import Device, fabric_for, own_generator, resolve, seed_torch
+from bagwise.models.devices import (
+    Device,
+    answering_device,
+    fabric_for,
+    own_generator,
+    seed_torch,
+)
 from bagwise.models.familiarity import Familiarity
 from bagwise.models.inputs import Bag, task_with
 from bagwise.models.results import Inference, TrainingSet
@@ -204,7 +210,7 @@ class NeuralClassifier(BagClassifier):
             load_weights(network, weights)
 
     def _networks_on_device(self) -> list[Network]:
-        device = "cpu" if self.device == "cpu" else resolve("auto")
+        device = answering_device(self.device)
         with _MOVING:
             if next(self.networks_[0].parameters()).device.type != device:
                 for network in self.networks_:

@@ -89,10 +89,6 @@ class SparseGP(nn.Module):
             strategy._clear_cache()
             return strategy.kl_divergence().sum().float()
 
-    def forget(self) -> None:
-        """Drop what GPyTorch memoised, which cannot be copied while it holds gradients."""
-        self.process.variational_strategy._clear_cache()
-
     @torch.no_grad()
     def start_from(self, x: Tensor) -> None:
         """Put Z at k-means centres of real inputs, and the length scale at their median distance.
