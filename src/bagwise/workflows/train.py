@@ -10,6 +10,7 @@ import numpy as np
 
 from bagwise.errors import BagwiseError
 from bagwise.files import PathLike, atomic_path, remove_abandoned
+from bagwise.imaging.task import Task
 from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import load_model, make_model
 from bagwise.models.checkpoint import checkpoints_held
@@ -91,7 +92,7 @@ def _check_destination(path: Path, report: Path, inputs: list[PathLike | None]) 
 def _held_out(model: BagClassifier, cohort: Cohort) -> Assessment | None:
     if model.held_out_ is None or model.outputs_.kind == "multiclass":
         return None
-    names_any = model.task_.names_any if model.task_ else lambda _: False
+    names_any = (model.task_ or Task).names_any
     truth = encode_labels(cohort.y, model.outputs_.positive, names_any)[1][:, 0]
     known = ~np.isnan(truth + model.held_out_[:, 0])
     if len(set(truth[known])) < 2:
