@@ -8,6 +8,7 @@ import sys
 import typer
 
 from bagwise.cli import check, compare, demo, embed, evaluate, models, predict, train
+from bagwise.cli.option_groups import with_option_groups
 from bagwise.cli.output import say
 from bagwise.errors import BagwiseError
 from bagwise.version import __version__
@@ -30,7 +31,7 @@ for command in (
     embed.embed,
     models.models,
 ):
-    app.command()(command)
+    app.command()(with_option_groups(command))
 
 
 def _show_version(asked: bool) -> None:

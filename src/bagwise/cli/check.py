@@ -2,6 +2,7 @@ from pathlib import Path
 
 from bagwise.cli import options
 from bagwise.cli.output import finish, progress, say
+from bagwise.workflows.options import Columns, Reading
 
 
 def check(
@@ -10,31 +11,22 @@ def check(
     output: options.OutputFolder = Path("bagwise-check"),
     task: options.TaskName = None,
     scheduler: options.Scheduler = None,
-    image_window: options.ImageWindow = None,
-    series: options.Series = None,
-    masks: options.Masks = None,
-    id_column: options.IdColumn = None,
-    label_columns: options.LabelColumns = None,
-    group_column: options.GroupColumn = None,
-    positive: options.PositiveLabel = None,
-    classes: options.Classes = None,
-    per_patient: options.PerPatient = False,
+    *,
+    reading: Reading,
+    columns: Columns,
 ) -> None:
     """See what an export holds, and how its sheet joins to it, before any training."""
     from bagwise.reports.page import counted
     from bagwise.workflows.check import REPORT, SCANS
     from bagwise.workflows.check import check as workflow
 
-    columns = options.columns(
-        id_column, label_columns, group_column, positive, classes, per_patient
-    )
     with progress():
         found = workflow(
             data,
             output,
             labels=labels,
             task=task,
-            reading=options.reading(image_window, series, masks),
+            reading=reading,
             columns=columns,
             scheduler=scheduler,
         )

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from bagwise.cli import options
-from bagwise.cli.output import finish, progress, say
-from bagwise.cli.tables import say_table
+from bagwise.cli.output import finish, progress, say, say_table
+from bagwise.workflows.options import Columns, Reading
 
 if TYPE_CHECKING:
     from bagwise.reports.comparison import Comparison
@@ -64,15 +64,9 @@ def compare(
         str | None,
         Option(help="What Wilcoxon's test compares. Default: auc.", rich_help_panel=_SPLITS),
     ] = None,
-    image_window: options.ImageWindow = None,
-    series: options.Series = None,
-    masks: options.Masks = None,
-    id_column: options.IdColumn = None,
-    label_column: options.LabelColumns = None,
-    group_column: options.GroupColumn = None,
-    positive: options.PositiveLabel = None,
-    classes: options.Classes = None,
-    per_patient: options.PerPatient = False,
+    *,
+    reading: Reading,
+    columns: Columns,
 ) -> None:
     """Compare models or settings by cross-validation or on external test data."""
     from bagwise.workflows.compare import compare
@@ -94,10 +88,8 @@ def compare(
             slice_labels=slice_labels,
             metric=metric,
             task=task,
-            reading=options.reading(image_window, series, masks),
-            columns=options.columns(
-                id_column, label_column, group_column, positive, classes, per_patient
-            ),
+            reading=reading,
+            columns=columns,
             scheduler=scheduler,
         )
     _summarise(found)

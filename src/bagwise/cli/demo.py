@@ -1,8 +1,7 @@
 from pathlib import Path
 
 from bagwise.cli import options
-from bagwise.cli.output import progress, say
-from bagwise.cli.tables import say_table
+from bagwise.cli.output import progress, say, say_table
 
 
 def demo(output: options.OutputFolder = Path("bagwise-demo")) -> None:

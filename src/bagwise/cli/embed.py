@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 from bagwise.cli import options
 from bagwise.cli.output import finish, progress, say
+from bagwise.workflows.options import Columns, Reading
 
 
 def embed(
@@ -20,15 +21,9 @@ def embed(
         ),
     ],
     labels: options.Labels = None,
-    image_window: options.ImageWindow = None,
-    series: options.Series = None,
-    masks: options.Masks = None,
-    id_column: options.IdColumn = None,
-    label_column: options.LabelColumns = None,
-    group_column: options.GroupColumn = None,
-    positive: options.PositiveLabel = None,
-    classes: options.Classes = None,
-    per_patient: options.PerPatient = False,
+    *,
+    reading: Reading,
+    columns: Columns,
 ) -> None:
     """Write a model's features of each slice as feature bags, for any model to learn from."""
     from bagwise.workflows.embed import embed as workflow
@@ -39,10 +34,8 @@ def embed(
             data,
             output,
             labels=labels,
-            reading=options.reading(image_window, series, masks),
-            columns=options.columns(
-                id_column, label_column, group_column, positive, classes, per_patient
-            ),
+            reading=reading,
+            columns=columns,
         )
     say(f"Bags: {done.bags:,}, with {done.instances:,} instances of {done.features:,} features.")
     for note in done.notes:

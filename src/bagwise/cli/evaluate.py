@@ -4,8 +4,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from bagwise.cli import options
-from bagwise.cli.output import say
-from bagwise.cli.tables import say_table
+from bagwise.cli.output import say, say_table
+from bagwise.workflows.options import Columns
 
 
 def evaluate(
@@ -29,12 +29,8 @@ def evaluate(
         Option(metavar="COLUMN", help="Also score each value of this column. Repeatable."),
     ] = None,
     specificity: Annotated[float, Option(help="Report the sensitivity at this specificity.")] = 0.9,
-    id_column: options.IdColumn = None,
-    label_column: options.LabelColumns = None,
-    group_column: options.GroupColumn = None,
-    positive: options.PositiveLabel = None,
-    classes: options.Classes = None,
-    per_patient: options.PerPatient = False,
+    *,
+    columns: Columns,
 ) -> None:
     """Score predictions against labels, with intervals, subgroups and a report."""
     from bagwise.workflows.evaluate import evaluate
@@ -47,9 +43,7 @@ def evaluate(
         slices=slices,
         by=by or (),
         specificity=specificity,
-        columns=options.columns(
-            id_column, label_column, group_column, positive, classes, per_patient
-        ),
+        columns=columns,
     )
     say(
         "Scored {scored:,} scans; {refused:,} refused, {unlabelled:,} unlabelled, "

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import typer
@@ -60,3 +60,11 @@ def finish(refused: Mapping[str, str]) -> None:
         say(f"Refused {scan}: {reason}", error=True)
     if refused:
         raise typer.Exit(SOME_REFUSED)
+
+
+def say_table(rows: Sequence[Sequence[str]]) -> None:
+    """Aligned columns that are never wrapped or cut, so that they can be piped and searched."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        say("  ".join(map(str.ljust, row, widths)).rstrip())
+    say("")

@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 from bagwise.cli import options
 from bagwise.cli.output import finish, progress, say
+from bagwise.workflows.options import Reading
 
 
 def predict(
@@ -19,9 +20,8 @@ def predict(
         bool, Option("--dicom", help="Also write DICOM objects to send to the PACS.")
     ] = False,
     scheduler: options.Scheduler = None,
-    image_window: options.ImageWindow = None,
-    series: options.Series = None,
-    masks: options.Masks = None,
+    *,
+    reading: Reading,
 ) -> None:
     """Give each scan a probability, an uncertainty and the slices to look at."""
     from bagwise.reports.page import counted
@@ -33,7 +33,7 @@ def predict(
             model,
             data,
             output,
-            reading=options.reading(image_window, series, masks),
+            reading=reading,
             pictures=pictures,
             dicom=dicom,
             scheduler=scheduler,

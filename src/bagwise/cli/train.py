@@ -5,6 +5,7 @@ from typer import Option
 
 from bagwise.cli import options
 from bagwise.cli.output import finish, progress, say
+from bagwise.workflows.options import Columns, Reading
 
 
 def train(
@@ -27,15 +28,9 @@ def train(
     target_sensitivity: Annotated[
         float | None, Option(help="Set the threshold to find this share of positives, as 0.95.")
     ] = None,
-    image_window: options.ImageWindow = None,
-    series: options.Series = None,
-    masks: options.Masks = None,
-    id_column: options.IdColumn = None,
-    label_column: options.LabelColumns = None,
-    group_column: options.GroupColumn = None,
-    positive: options.PositiveLabel = None,
-    classes: options.Classes = None,
-    per_patient: options.PerPatient = False,
+    *,
+    reading: Reading,
+    columns: Columns,
 ) -> None:
     """Train a model from one label a scan. If interrupted, the same command goes on."""
     from bagwise.models.processes import is_first_process
@@ -58,10 +53,8 @@ def train(
             model=settings.pop("model", "auto"),
             task=settings.pop("task", None),
             settings=settings,
-            reading=options.reading(image_window, series, masks),
-            columns=options.columns(
-                id_column, label_column, group_column, positive, classes, per_patient
-            ),
+            reading=reading,
+            columns=columns,
         )
     if not is_first_process():
         return
