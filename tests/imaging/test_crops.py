@@ -28,7 +28,7 @@ def painted(painter, where):
 
 
 def phantom_head(hu):
-    slices = np.stack([np.rint(255 * window.apply(hu)) for window in WINDOWS], axis=1)
+    slices = np.stack([np.rint(255 * ((hu - w.low) / w.width).clip(0, 1)) for w in WINDOWS], axis=1)
     return Head(slices.astype(np.uint8), WINDOWS, 64)
 
 

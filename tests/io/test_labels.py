@@ -5,8 +5,8 @@ from numpy.testing import assert_array_equal
 from bagwise import BagwiseError, read_scans
 from bagwise.io.identity import Identity, conceal
 from bagwise.io.slice_labels import read_slice_labels
-from bagwise.workflows.cohort import join_labels
 from bagwise.workflows.options import Columns
+from bagwise.workflows.sheets import join_labels
 from tests.support.dicom import make_uid, phantom, write_series
 
 TWO_SLICES = phantom(2)

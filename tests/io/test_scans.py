@@ -55,7 +55,6 @@ def test_one_phantom_however_dicom_stores_it(tmp_path_factory, order, syntax, re
     assert_array_equal(scan.pixels(), HU)
     assert (scan.spacing, scan.tilt, scan.status) == (SPACING, abs(tilt), "ok")
     assert scan.sources == tuple(f"IM{name}" for name in order)
-    assert_array_equal(scan.as_stored(HU[0]), turned[0])
     assert scan.source_dataset(2).InstanceNumber == 3
 
 

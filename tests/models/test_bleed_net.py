@@ -5,7 +5,6 @@ from sklearn.metrics import roc_auc_score
 
 from bagwise import BagwiseError, load_model, make_model
 from bagwise.imaging.cache import CachedBags, cache_scans
-from bagwise.io.window import Window
 from bagwise.models.results import TrainingSet
 from tests.support.memory import head, head_scans, scan_of
 from tests.support.training import assert_same_model, interrupt, watched_epochs
@@ -66,8 +65,8 @@ UNFAMILIAR = {
     "noise": lambda: np.random.default_rng(0).normal(40, 60, (6, 256, 256)),
     "blank": lambda: np.full((6, 256, 256), -1000),
     "even grey": lambda: np.full((6, 256, 256), 30),
-    "bone window": lambda: Window(600, 2800).apply(head(0, **SHAPE)[0]) * 120 - 20,
-    "soft-tissue window": lambda: Window(40, 400).apply(head(0, **SHAPE)[0]) * 120 - 20,
+    "bone window": lambda: np.interp(head(0, **SHAPE)[0], [-800, 2000], [-20, 100]),
+    "soft-tissue window": lambda: np.interp(head(0, **SHAPE)[0], [-160, 240], [-20, 100]),
     "no rescale intercept": lambda: head(0, **SHAPE)[0] + 1024,
 }
 

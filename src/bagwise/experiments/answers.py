@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from bagwise.imaging.coverage import best_instances
+from bagwise.imaging.coverage import scores_by_slice
 from bagwise.io.scan import Scan
 from bagwise.models.base import Bag, BagClassifier
+from bagwise.models.inputs import scans_in
 from bagwise.models.results import Explanation
 from bagwise.parallel import spread
 
@@ -41,7 +42,7 @@ class Answers:
 
     @classmethod
     def of(cls, model: BagClassifier, bags: Sequence[Bag]) -> "Answers":
-        if scans := [bag for bag in bags if isinstance(bag, Scan)]:
+        if scans := scans_in(bags):
             found = list(spread(partial(_explain_scan, model), scans, "Predicting"))
         else:
             found = [(answer, answer.scores, _NOTHING) for answer in model.explain_all(bags)]
@@ -86,12 +87,6 @@ class Answers:
 def _explain_scan(model: BagClassifier, scan: Scan) -> tuple[Explanation, np.ndarray, np.ndarray]:
     answer = model.explain(scan)
     assert answer.instances is not None
-    by_slice = answer.scores
-    if len(scan.sources) > 1:
-        best = best_instances(answer.scores, answer.instances.spans, len(scan.sources))
-        by_slice = np.append(answer.scores, np.zeros(1, answer.scores.dtype))[best]
-    return (
-        dataclasses.replace(answer, instances=None, heatmaps=None),
-        by_slice,
-        answer.instances.spans,
-    )
+    spans = answer.instances.spans
+    by_slice = scores_by_slice(answer.scores, spans, len(scan.sources))
+    return dataclasses.replace(answer, instances=None, heatmaps=None), by_slice, spans

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from bagwise.bags import Bags
-from bagwise.errors import BagwiseError, RefusedScanError
-from bagwise.imaging.cache import CachedBag, cache_scans, digest
+from bagwise.imaging.cache import cached_bags, digest
 from bagwise.imaging.task import Task
 from bagwise.io.scan import Scan
 from bagwise.models.base import Bag, BagClassifier
+from bagwise.models.inputs import groups_for, scans_in
 from bagwise.models.targets import Outputs, encode_labels
 from bagwise.stats.splits import link_groups
 
@@ -53,15 +53,12 @@ class Dataset:
             training: How many of the bags come before those of an external test set.
         """
         listed: list[Any] = list(bags)
-        patients = [None] * len(listed) if groups is None else list(groups)
-        for what, count in {"labels": len(y), "groups": len(patients)}.items():
-            if count != len(listed):
-                raise BagwiseError(f"There are {len(listed)} bags but {count} {what}.")
+        patients = groups_for(listed, y, groups)
         held: Bags | list[Scan]
-        if scans := [bag for bag in listed if isinstance(bag, Scan)]:
+        if scans := scans_in(listed):
             task = model.task_for(scans[:training])
             held, names_any = scans, task.names_any
-            digests = _digests(scans, task)
+            digests = [entry.digest for entry in cached_bags(scans, task).entries]
             contents = [scan.fingerprint for scan in scans]
         else:
             held, names_any = Bags.of_features(listed), Task.names_any
@@ -89,12 +86,3 @@ class Dataset:
         """Changes with any bag, label or patient."""
         parts = [self.contents, repr(self.outputs), self.targets.tolist(), self.groups.tolist()]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
-
-
-def _digests(scans: Sequence[Scan], task: Task) -> list[str]:
-    digests = []
-    for scan, entry in zip(scans, cache_scans(scans, task), strict=True):
-        if not isinstance(entry, CachedBag):
-            raise RefusedScanError(f"Scan {scan.id} cannot be used: {entry}")
-        digests.append(entry.digest)
-    return digests

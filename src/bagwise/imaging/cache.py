@@ -58,10 +58,6 @@ class CachedBags:
     def __iter__(self) -> Iterator[np.ndarray]:
         return (entry.load() for entry in self.entries)
 
-    @property
-    def sizes(self) -> np.ndarray:
-        return np.array([entry.shape[0] for entry in self.entries])
-
     def take(self, bags: Sequence[int] | np.ndarray) -> "CachedBags":
         return CachedBags([self.entries[bag] for bag in bags])
 
@@ -97,6 +93,22 @@ def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedSc
         return bag
 
     return list(spread(entry, list(zip(scans, paths, strict=True)), "Reading scans"))
+
+
+def cached_bags(scans: Sequence[Scan], task: Task) -> CachedBags:
+    """`cache_scans` for work that needs every scan."""
+    entries = []
+    for scan, entry in zip(scans, cache_scans(scans, task), strict=True):
+        if isinstance(entry, RefusedScanError):
+            raise RefusedScanError(f"Scan {scan.id} cannot be trained on: {entry}")
+        entries.append(entry)
+    return CachedBags(entries)
+
+
+def refusals(scans: Sequence[Scan], task: Task) -> dict[str, str]:
+    """`cache_scans`, and the reason for each scan that is unusable, by its ID."""
+    entries = zip(scans, cache_scans(scans, task), strict=True)
+    return {scan.id: str(entry) for scan, entry in entries if isinstance(entry, RefusedScanError)}
 
 
 class _Space:

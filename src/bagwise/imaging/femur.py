@@ -10,6 +10,7 @@ from pydantic import Field
 from bagwise.errors import RefusedScanError
 from bagwise.imaging.grid import has_voxel_size
 from bagwise.imaging.marrow import SHORTEST_CAVITY, Cavity, Voxels, enclosed_by_bone, long_parts
+from bagwise.imaging.slices import shade
 from bagwise.imaging.task import Instances, Task
 from bagwise.io.masks import MaskedScan
 from bagwise.io.scan import Scan
@@ -92,7 +93,7 @@ class Femur(Task):
         return Segments(
             data=np.column_stack([places, intensity_features(values)]).astype(np.float32),
             spans=np.column_stack([covered.min(axis=1), covered.max(axis=1) + 1]),
-            pictures=np.rint(255 * _SHOWN.apply(hu[slices][box])).astype(np.uint8),
+            pictures=np.array([shade(image, _SHOWN) for image in hu[slices][box]]),
             coordinates={"femur": np.repeat(sides, np.prod(self._counts))}
             | dict(zip(("l", "t", "phi"), places.round(3).T, strict=True))
             | {"row": row, "column": column},

@@ -18,11 +18,6 @@ class Turn(NamedTuple):
         turned = images.swapaxes(-1, -2) if self.transpose else images
         return turned[..., :: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
 
-    def undo(self, image: np.ndarray) -> np.ndarray:
-        """A view of `(rows, columns, ...)` as it was stored."""
-        flipped = image[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
-        return flipped.swapaxes(0, 1) if self.transpose else flipped
-
 
 class Plane(NamedTuple):
     """The plane of a slice.

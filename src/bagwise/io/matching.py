@@ -8,10 +8,8 @@ from dataclasses import dataclass, field
 
 from bagwise.errors import BagwiseError
 from bagwise.io.csv_text import unguard
-from bagwise.io.identity import Identity, Named, match_keys
+from bagwise.io.identity import Named, match_keys
 from bagwise.io.tables import heading_key
-
-__all__ = ["Identity", "Matcher", "Matches", "near_match"]
 
 _OWN_ID = "scan"
 _HEADINGS = {

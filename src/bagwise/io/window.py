@@ -37,9 +37,3 @@ class Window(NamedTuple):
 
     def covers(self, other: "Window") -> bool:
         return self.low <= other.low and other.high <= self.high
-
-    def apply(self, hu: np.ndarray) -> np.ndarray:
-        """Map Hounsfield units to float32 in [0, 1]."""
-        shown = np.subtract(hu, self.low, dtype=np.float32)
-        shown /= self.width
-        return np.clip(shown, 0, 1, out=shown)

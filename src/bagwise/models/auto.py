@@ -99,7 +99,7 @@ class Auto(BagClassifier):
             self.lines_ = dict.fromkeys(candidates, Calibration())
             return np.full(data.targets.shape, np.nan)
         lines = {title: Calibration.fit(own[known], truth) for title, own in scores.items()}
-        logits = {title: _applied(lines[title], own) for title, own in scores.items()}
+        logits = {title: lines[title](own) for title, own in scores.items()}
         losses = {t: np.logaddexp(0, own[known]) - truth * own[known] for t, own in logits.items()}
         self.losses_ = {title: float(own.mean()) for title, own in losses.items()}
         best = min(losses.values(), key=np.mean)
@@ -114,7 +114,7 @@ class Auto(BagClassifier):
     def _averaged(self, answers: Sequence[Inference]) -> Inference:
         """The spread joins the members' own and their disagreement."""
         pairs = list(zip(self.lines_.values(), answers, strict=True))
-        logits = np.array([_applied(line, answer.logits) for line, answer in pairs])
+        logits = np.array([line(answer.logits) for line, answer in pairs])
         own = np.mean([(line.slope * answer.spread) ** 2 for line, answer in pairs])
         return replace(
             answers[0],
@@ -134,7 +134,3 @@ class Auto(BagClassifier):
         self.members_ = {title: restore_model(own) for title, own in learned["members"].items()}
         self.lines_ = {title: Calibration(**line) for title, line in learned["lines"].items()}
         self.losses_ = learned["losses"]
-
-
-def _applied(line: Calibration, scores: np.ndarray) -> np.ndarray:
-    return line.slope * scores + line.intercept

@@ -17,13 +17,20 @@ from sklearn.metrics import accuracy_score
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.files import PathLike
-from bagwise.imaging.cache import cache_scans, digest
+from bagwise.imaging.cache import digest
 from bagwise.imaging.task import Instances, Task
 from bagwise.imaging.tasks import task_class
 from bagwise.io.scan import Scan
 from bagwise.models.decision import Decision
 from bagwise.models.explaining import explanation_of
-from bagwise.models.inputs import Bag, features_of_shape, scans_in, task_with, training_bags
+from bagwise.models.inputs import (
+    Bag,
+    features_of_shape,
+    groups_for,
+    scans_in,
+    task_with,
+    training_bags,
+)
 from bagwise.models.results import Explanation, Inference, TrainingSet
 from bagwise.models.settings import checked_settings
 from bagwise.models.storage import State, write_state
@@ -93,10 +100,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         scans = scans_in(listed)
         self.task_ = self.task_for(scans) if scans else None
         outputs, targets = encode_labels(y, self.pos_label, (self.task_ or Task).names_any)
-        patients = [None] * len(listed) if groups is None else list(groups)
-        for what, count in {"labels": len(targets), "groups": len(patients)}.items():
-            if count != len(listed):
-                raise BagwiseError(f"There are {len(listed)} bags but {count} {what}.")
+        patients = groups_for(listed, targets, groups)
         if outputs.kind != "binary" and not self.takes_several_outputs:
             raise BagwiseError(
                 f"{self.name} tells two classes apart, and these labels are {outputs.kind}. "
@@ -142,11 +146,6 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
             raise BagwiseError(self._needs_features())
         task = task_with(kind, self._task_settings(kind))
         return task.adapted_to([scan for scan in scans if not scan.refusal])
-
-    def refusals(self, scans: Sequence[Scan]) -> dict[str, str]:
-        """Read the scans into the training cache, and give the reason for each that is unusable."""
-        entries = zip(scans, cache_scans(scans, self.task_for(scans)), strict=True)
-        return {scan.id: str(entry) for scan, entry in entries if isinstance(entry, Exception)}
 
     def _task_settings(self, kind: type[Task]) -> dict[str, Any]:
         return dict(self.task_settings or {})

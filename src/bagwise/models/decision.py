@@ -46,7 +46,7 @@ class Decision:
             decision.slopes[output], decision.intercepts[output] = line.slope, line.intercept
             if sensitivity is None:
                 continue
-            positives = expit(line.slope * logits[truth == 1] + line.intercept)
+            positives = expit(line(logits[truth == 1]))
             decision.thresholds[output] = threshold_for_sensitivity(positives, sensitivity)
             reachable = len(positives) / (len(positives) + 1)
             if output == 0 and reachable < sensitivity:

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from pydantic import PrivateAttr
 
-from bagwise.errors import RefusedScanError
-from bagwise.imaging.cache import CachedBags, cache_scans
+from bagwise.imaging.cache import CachedBags, cached_bags
 from bagwise.imaging.task import Instances, Task
 from bagwise.io.scan import Scan
 from bagwise.models.answering import as_tensor
@@ -28,12 +27,7 @@ def cached_features(encoder: Encoder, bags: CachedBags) -> CachedBags:
         checksum.update(value.tobytes())
     task = _Encoded(cutting=repr(cutting), weights=checksum.hexdigest())
     task._parts = cutting, encoder
-    entries = []
-    for entry in cache_scans([entry.scan for entry in bags.entries], task):
-        if isinstance(entry, RefusedScanError):
-            raise entry
-        entries.append(entry)
-    return CachedBags(entries)
+    return cached_bags([entry.scan for entry in bags.entries], task)
 
 
 class _Encoded(Task):

@@ -1,14 +1,14 @@
 """Users' bags and task settings, checked and made ready for a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
 from bagwise.bags import Bags
-from bagwise.errors import BagwiseError, RefusedScanError
-from bagwise.imaging.cache import CachedBag, CachedBags, cache_scans, digest
+from bagwise.errors import BagwiseError
+from bagwise.imaging.cache import CachedBags, cached_bags, digest
 from bagwise.imaging.task import Task
 from bagwise.io.scan import Scan
 from bagwise.models.settings import invalid_setting, unknown_setting
@@ -38,14 +38,18 @@ def training_bags(bags: Sequence[Any], task: Task | None) -> tuple[Bags | Cached
     if task is None:
         features = Bags.of_features(bags)
         return features, [digest(bag) for bag in features]
-    scans, entries = scans_in(bags), []
-    for scan, entry in zip(scans, cache_scans(scans, task), strict=True):
-        if not isinstance(entry, CachedBag):
-            raise RefusedScanError(f"Scan {scan.id} cannot be trained on: {entry}")
-        entries.append(entry)
-    cached = CachedBags(entries)
+    cached = cached_bags(scans_in(bags), task)
     instances = Bags.of_features(cached) if task.instance_kind == "features" else cached
-    return instances, [entry.digest for entry in entries]
+    return instances, [entry.digest for entry in cached.entries]
+
+
+def groups_for(bags: Sized, labels: Sized, groups: Iterable[Any] | None) -> list[Any]:
+    """Each bag's group or None, once there is known to be a label and a group for each bag."""
+    listed = [None] * len(bags) if groups is None else list(groups)
+    for what, given in {"labels": labels, "groups": listed}.items():
+        if len(given) != len(bags):
+            raise BagwiseError(f"There are {len(bags)} bags but {len(given)} {what}.")
+    return listed
 
 
 def features_of_shape(bags: Sequence[Any], instance_shape: tuple[int, ...]) -> Bags:

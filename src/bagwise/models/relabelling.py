@@ -66,7 +66,6 @@ class RelabellingClassifier(MarginClassifier):
             labels = self._labels(margins, data, step)
             if hash(labels.tobytes()) in seen:
                 break
-        self.rounds_ = step + 1
         return fitted, scores
 
     def _bag_scores(self, scores: np.ndarray, bags: Bags) -> np.ndarray:

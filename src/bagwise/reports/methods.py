@@ -1,6 +1,7 @@
 """Sentences for a manuscript's methods, stating only what was done."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from bagwise.reports.page import counted
 from bagwise.stats.bootstrap import RESAMPLES
@@ -27,14 +28,20 @@ def exclusions_sentence(excluded: Mapping[str, int]) -> str:
     return f"We excluded {listed(reasons)}." if reasons else "No scan was excluded."
 
 
-def settings_phrase(settings: Mapping[str, object]) -> str:
-    """`epochs = 30, alpha = 0.5`. Nested settings are flattened, and unset ones left out."""
-    parts = (
-        settings_phrase(value) if isinstance(value, Mapping) else f"{name} = {value}"
-        for name, value in settings.items()
-        if value is not None
-    )
-    return ", ".join(filter(None, parts))
+def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Without nesting, and without those that are unset."""
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            flat |= flattened(value)
+        elif value is not None:
+            flat[name] = value
+    return flat
+
+
+def settings_phrase(settings: Mapping[str, Any]) -> str:
+    """`epochs = 30, alpha = 0.5`."""
+    return ", ".join(f"{name} = {value}" for name, value in flattened(settings).items())
 
 
 def intervals_sentence(*, by_patient: bool, delong: bool = True) -> str:

@@ -72,7 +72,7 @@ def write_training_report(path: PathLike, summary: TrainingSummary) -> None:
         learning={label: svg for label, svg in learning.items() if svg},
         curves=curves,
         metrics={metric_title(name): found for name, found in metrics.items()},
-        settings=_flattened(summary.settings),
+        settings=methods.flattened(summary.settings),
         methods=methods_paragraph(summary),
     )
 
@@ -90,6 +90,8 @@ def learning_chart(history: History, label: str) -> Markup | None:
                 (lines[name],) = axes.plot(numbers, values, ".-", color=colour, lw=1.3, alpha=0.8)
     if len(lines) > 1:
         axes.legend(list(lines.values()), list(lines))
+    if "AUC" in label:
+        axes.set_ylim(min(0.5, axes.get_ylim()[0]), 1.015)
     axes.locator_params("x", integer=True, min_n_ticks=1)
     return as_svg(axes.figure) if lines else None
 
@@ -125,13 +127,3 @@ def _by_member(history: History) -> dict[object, list[Mapping[str, Any]]]:
     for epoch in history:
         members[epoch.get("member")].append(epoch)
     return members
-
-
-def _flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in settings.items():
-        if isinstance(value, Mapping):
-            flat |= _flattened(value)
-        elif value is not None:
-            flat[name] = value
-    return flat

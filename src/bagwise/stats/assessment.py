@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from bagwise.stats import curves
 from bagwise.stats.bootstrap import RESAMPLES
 from bagwise.stats.estimate import Estimate
-from bagwise.stats.metrics import SPECIFICITY, certainty_metrics, scan_metrics
+from bagwise.stats.metrics import SPECIFICITY, scan_metrics
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,7 +24,6 @@ class Assessment:
     roc: curves.Curve | None
     precision_recall: curves.Curve | None
     reliability: curves.Reliability
-    errors: curves.Curve | None
 
     @classmethod
     def of(
@@ -33,22 +32,16 @@ class Assessment:
         probability: ArrayLike,
         called: ArrayLike | None = None,
         *,
-        uncertainty: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         specificity: float = SPECIFICITY,
         resamples: int = RESAMPLES,
     ) -> "Assessment":
-        """The arguments are those of `scan_metrics` and `certainty_metrics`."""
+        """The arguments are those of `scan_metrics`."""
         positive, chance = np.asarray(truth) == 1, np.asarray(probability, dtype=float)
         calls = chance >= 0.5 if called is None else np.asarray(called, dtype=bool)
         metrics = scan_metrics(
             positive, chance, calls, groups=groups, specificity=specificity, resamples=resamples
         )
-        errors = None
-        if uncertainty is not None:
-            wrong = positive != calls
-            metrics |= certainty_metrics(wrong, uncertainty, groups=groups, resamples=resamples)
-            errors = curves.error_curve(wrong, uncertainty)
         has_both = positive.any() and not positive.all()
         return cls(
             metrics=metrics,
@@ -56,7 +49,6 @@ class Assessment:
             roc=curves.roc_curve(positive, chance) if has_both else None,
             precision_recall=curves.precision_recall_curve(positive, chance) if has_both else None,
             reliability=curves.reliability_curve(positive, chance),
-            errors=errors,
         )
 
     @property

@@ -17,6 +17,9 @@ class Calibration:
     slope: float = 1.0
     intercept: float = 0.0
 
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        return self.slope * scores + self.intercept
+
     @classmethod
     def fit(cls, scores: np.ndarray, truth: np.ndarray) -> "Calibration":
         """Fit with Platt's softened targets, which keep separable scores from giving 0 and 1.

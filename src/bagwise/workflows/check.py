@@ -20,11 +20,12 @@ from bagwise.io.verdict import verdict
 from bagwise.parallel import cluster, spread
 from bagwise.reports.check import CheckedScan, Findings, write_check_report
 from bagwise.reports.pictures import data_uri
-from bagwise.workflows.cohort import Data, read_labelled, task_named_by
+from bagwise.workflows.data import Data
 from bagwise.workflows.destination import keep_worklist, refuse_to_overwrite
 from bagwise.workflows.options import Columns, Reading
 from bagwise.workflows.patients import patient_groups, patient_notes
 from bagwise.workflows.results import REPORT
+from bagwise.workflows.sheets import read_labelled, task_named_by
 
 if TYPE_CHECKING:
     from bagwise.io.labels import Labels

@@ -17,10 +17,12 @@ def refuse_to_overwrite(
     """`names` are the files and folders that will be written in `folder`."""
     if Path(folder).is_file():
         raise BagwiseError(f"{folder} is a file. Name a folder for the results.")
-    written = [Path(folder, name).resolve() for name in names]
-    for given in filter(None, inputs):
-        if any(Path(given).resolve().is_relative_to(path) for path in written):
-            raise BagwiseError(f"The results would overwrite {given}. Choose another folder.")
+    written = [path for name in names if (path := Path(folder, name)).exists()]
+    for given in (Path(given) for given in inputs if given and Path(given).exists()):
+        # Comparing names would not do where the file system ignores letter case.
+        places = [given, *given.resolve().parents]
+        if any(place.samefile(path) for place in places for path in written):
+            raise BagwiseError(f"The results would overwrite {given}. Choose another place.")
 
 
 def keep_worklist(folder: Path) -> list[str]:

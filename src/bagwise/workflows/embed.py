@@ -11,15 +11,18 @@ from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.files import PathLike
 from bagwise.imaging.cache import digest
 from bagwise.io.features import check_destination, write_bags
-from bagwise.io.features_bags import label_text
+from bagwise.io.features.bags import label_text
 from bagwise.io.labels import Labels
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import load_model
 from bagwise.parallel import spread
-from bagwise.workflows.cohort import Data, patient_groups, read_labelled
+from bagwise.workflows.data import Data
+from bagwise.workflows.destination import refuse_to_overwrite
 from bagwise.workflows.options import Columns, Reading
+from bagwise.workflows.patients import patient_groups
 from bagwise.workflows.predict import reading_for
+from bagwise.workflows.sheets import read_labelled
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,8 @@ def embed(
         model: A fitted model, a model file, or `"starter"`.
         output: A `.csv` or `.parquet` file, or a new folder.
     """
-    for given in (data, labels, None if isinstance(model, BagClassifier) else model):
-        if (
-            given
-            and Path(output).exists()
-            and Path(given).exists()
-            and Path(output).samefile(given)
-        ):
-            raise BagwiseError(f"The features would overwrite {given}. Choose another name.")
+    inputs = [data, labels, None if isinstance(model, BagClassifier) else model]
+    refuse_to_overwrite(Path(output).parent, [Path(output).name], inputs)
     check_destination(output)
     fitted = model if isinstance(model, BagClassifier) else load_model(model)
     task = fitted.task_

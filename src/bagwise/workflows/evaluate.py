@@ -10,16 +10,12 @@ from bagwise.files import PathLike
 from bagwise.reports.evaluation import FILES, Evaluation, Miss, Slices, write_evaluation
 from bagwise.stats.assessment import Assessment, confusion_matrix
 from bagwise.stats.curves import error_curve
-from bagwise.stats.metrics import (
-    SPECIFICITY,
-)
+from bagwise.stats.metrics import SPECIFICITY
 from bagwise.stats.projection import tsne
 from bagwise.workflows.destination import keep_worklist, refuse_to_overwrite
 from bagwise.workflows.marking import mark
 from bagwise.workflows.options import Columns
-from bagwise.workflows.prediction_tables import (
-    read_predictions,
-)
+from bagwise.workflows.prediction_tables import read_predictions
 from bagwise.workflows.scored_scans import ScoredScans
 from bagwise.workflows.subgroups import subgroups
 

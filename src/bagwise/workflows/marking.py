@@ -16,9 +16,9 @@ from bagwise.io.outcomes import truth_of
 from bagwise.io.sheet_columns import HEADINGS
 from bagwise.io.tables import find_column, heading_key, read_table
 from bagwise.models.targets import encode_labels
-from bagwise.workflows.cohort import join_labels
 from bagwise.workflows.options import Columns
 from bagwise.workflows.prediction_tables import Predictions
+from bagwise.workflows.sheets import join_labels
 
 _HALF = "a probability of 0.5 or more"
 _LIKELIEST = "the likeliest class"

@@ -18,7 +18,7 @@ from bagwise.reports.page import counted
 from bagwise.reports.prediction import WorkItem, write_prediction_report
 from bagwise.version import __version__
 from bagwise.workflows.answers import Answer, ModelFacts
-from bagwise.workflows.cohort import read_data
+from bagwise.workflows.data import read_data
 from bagwise.workflows.destination import refuse_to_overwrite
 from bagwise.workflows.journal import JOURNAL, Journal, open_journal
 from bagwise.workflows.options import Reading

@@ -9,20 +9,11 @@ from bagwise.errors import BagwiseError
 from bagwise.files import PathLike
 from bagwise.io.slice_labels import read_slice_labels
 from bagwise.reports.evaluation import Group
-from bagwise.stats.metrics import (
-    certainty_metrics,
-    class_metrics,
-    scan_metrics,
-    slice_metrics,
-)
+from bagwise.stats.metrics import certainty_metrics, class_metrics, scan_metrics, slice_metrics
 from bagwise.stats.splits import link_groups
-from bagwise.workflows.cohort import patient_groups
 from bagwise.workflows.marking import Marking, Marks
-from bagwise.workflows.prediction_tables import (
-    Predictions,
-    SliceScores,
-    read_slice_scores,
-)
+from bagwise.workflows.patients import patient_groups
+from bagwise.workflows.prediction_tables import Predictions, SliceScores, read_slice_scores
 from bagwise.workflows.results import SLICES, read_run
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bagwise.imaging.coverage import best_instances
+from bagwise.imaging.coverage import best_instances, scores_by_slice
 
 TOP_SLICES = 3
 
@@ -49,11 +49,10 @@ class Scores:
         return list(dict.fromkeys(middles.tolist()))[:TOP_SLICES]
 
     def slice_scores(self) -> np.ndarray:
-        """Each slice has the score of the best instance that covers it, or 0 without one."""
-        return np.append(self.values, self.values.dtype.type(0))[self._owners()]
+        return scores_by_slice(self.values, self.spans, len(self.sources))
 
     def by_slice(self) -> Columns:
-        owners = self._owners()
+        owners = best_instances(self.values, self.spans, len(self.sources))
         sources = self.sources if len(self.sources) > 1 else [*self.sources, ""][:1] * len(owners)
         columns: Columns = {
             "slice": range(len(owners)),
@@ -76,12 +75,6 @@ class Scores:
     def _extras(self) -> dict[str, np.ndarray]:
         attention = {} if self.attention is None else {"attention": self.attention}
         return attention | dict(self.coordinates)
-
-    def _owners(self) -> np.ndarray:
-        """The instance behind each row, or -1."""
-        if (spans := self._stacked_spans) is None:
-            return np.arange(len(self.values))
-        return best_instances(self.values, spans, len(self.sources))
 
 
 def _cells(values: np.ndarray) -> list[object]:

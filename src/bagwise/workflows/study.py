@@ -12,7 +12,7 @@ from bagwise.errors import BagwiseError
 from bagwise.experiments.dataset import Dataset
 from bagwise.experiments.folds import Split, external_splits, given_splits, random_splits
 from bagwise.files import PathLike
-from bagwise.imaging.cache import cache_scans
+from bagwise.imaging.cache import refusals
 from bagwise.io.identity import Identity
 from bagwise.io.scan import Scan
 from bagwise.io.sheet_columns import named_column
@@ -21,7 +21,7 @@ from bagwise.io.wording import some_of
 from bagwise.models.base import BagClassifier
 from bagwise.reports.page import counted
 from bagwise.workflows.cohort import Cohort
-from bagwise.workflows.feature_names import column_order
+from bagwise.workflows.data import column_order
 from bagwise.workflows.plan import Plan
 
 
@@ -42,10 +42,7 @@ class Study:
                 for task in (m.task_for(cohorts[0].bags) for m in models)
             }
             for task in tasks.values():
-                cohorts = [
-                    cohort.without(_refusals(cohort.bags, cache_scans(cohort.bags, task)))
-                    for cohort in cohorts
-                ]
+                cohorts = [cohort.without(refusals(cohort.bags, task)) for cohort in cohorts]
         bags = [bag for cohort in cohorts for bag in cohort.bags]
         patients = [
             patient
@@ -115,11 +112,6 @@ class Study:
         for bag, truth in zip(bags, found, strict=True):
             labels[bag] = truth
         return labels
-
-
-def _refusals(scans: Sequence[Scan], entries: Sequence[object]) -> dict[str, str]:
-    pairs = zip(scans, entries, strict=True)
-    return {scan.id: str(entry) for scan, entry in pairs if isinstance(entry, Exception)}
 
 
 def _made_like(training: Cohort, test: Cohort) -> Cohort:

@@ -10,6 +10,7 @@ import numpy as np
 
 from bagwise.errors import BagwiseError
 from bagwise.files import PathLike, atomic_path, remove_abandoned
+from bagwise.imaging.cache import refusals
 from bagwise.imaging.task import Task
 from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import load_model, make_model
@@ -64,7 +65,7 @@ def train(
     given = {"task": cohort.task, "pos_label": cohort.pos_label}
     estimator = make_model(model, **settings | {k: v for k, v in given.items() if v is not None})
     if cohort.task:
-        cohort = cohort.without(estimator.refusals(cohort.bags))
+        cohort = cohort.without(refusals(cohort.bags, estimator.task_for(cohort.bags)))
     with checkpoints_held():
         estimator.fit(cohort.bags, cohort.y, cohort.groups)
         estimator.feature_names_ = cohort.feature_names

@@ -45,10 +45,6 @@ class DicomScan(Scan):
         location = self.locations[index]
         return location.place + 1 if location.encoding.frames > 1 else None
 
-    def as_stored(self, image: np.ndarray) -> np.ndarray:
-        """Turn a `(rows, columns, ...)` image from the orientation of `pixels` to the files'."""
-        return self.turn.undo(image)
-
     def _decode(self) -> Volume:
         first = self.locations[0].encoding
         shape = (first.columns, first.rows) if self.turn.transpose else (first.rows, first.columns)

@@ -11,7 +11,7 @@ import numpy as np
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
 from bagwise.io.csv_text import unguard, write_csv
-from bagwise.io.features_bags import FeatureBags, label_text
+from bagwise.io.features.bags import FeatureBags, label_text
 from bagwise.io.identity import natural_key
 from bagwise.progress import track
 

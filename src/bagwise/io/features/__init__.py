@@ -8,8 +8,8 @@ import numpy as np
 
 from bagwise.errors import BagwiseError
 from bagwise.files import PathLike
-from bagwise.io.features_bags import FeatureBags
-from bagwise.io.features_folder import bag_files, read_folder, write_folder
+from bagwise.io.features.bags import FeatureBags
+from bagwise.io.features.folder import bag_files, read_folder, write_folder
 from bagwise.io.outcomes import truth_of
 
 __all__ = [
@@ -49,16 +49,16 @@ def read_bags(
     elif path.is_dir():
         raise BagwiseError(f"{path} holds no feature bags: one .npy or .h5 file for each bag.")
     else:
-        from bagwise.io import features_sources
-        from bagwise.io.features_arff import read_arff
-        from bagwise.io.features_table import bags_of_table
+        from bagwise.io.features import sources
+        from bagwise.io.features.arff import read_arff
+        from bagwise.io.features.table import bags_of_table
 
         if path.suffix.lower() == ".arff":
             table = read_arff(path)
         elif path.suffix.lower() in _PARQUET:
-            table = features_sources.read_parquet(path, [id_column or "bag", *set_aside])
+            table = sources.read_parquet(path, [id_column or "bag", *set_aside])
         else:
-            table = features_sources.read_sheet(path, id_column, set_aside)
+            table = sources.read_sheet(path, id_column, set_aside)
         bags = bags_of_table(table, path, id_column, set_aside)
     return dataclasses.replace(bags, notes=bags.notes + label_copies(bags, bags.labels or []))
 
@@ -89,7 +89,7 @@ def write_bags(
     if not path.suffix:
         write_folder(path, ids, bags, columns or {})
         return
-    from bagwise.io.features_sources import write_long_table
+    from bagwise.io.features.sources import write_long_table
 
     text = {"bag": ids, **(columns or {})}
     write_long_table(path, text, bags, parquet=path.suffix.lower() in _PARQUET)

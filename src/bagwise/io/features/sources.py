@@ -13,7 +13,7 @@ import pyarrow.csv
 from bagwise.errors import BagwiseError
 from bagwise.files import atomic_path
 from bagwise.io.csv_text import guard
-from bagwise.io.features_table import BAG, LABEL, feature_columns
+from bagwise.io.features.table import BAG, LABEL, feature_columns
 from bagwise.io.tables import UNNAMED, heading_key, read_table
 
 _LONGEST_HEADER = 2**22

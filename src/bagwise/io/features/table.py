@@ -10,7 +10,7 @@ import pandas as pd
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
 from bagwise.io.csv_text import unguard
-from bagwise.io.features_bags import FeatureBags
+from bagwise.io.features.bags import FeatureBags
 from bagwise.io.identity import natural_key
 from bagwise.io.outcomes import truth_of
 from bagwise.io.tables import find_column, heading_key, to_numbers
