@@ -1,12 +1,16 @@
 """The tuned encoders against the plain networks that they stand for."""
 
+from functools import partial
+from threading import get_ident
+
 import pytest
 import torch
 from torch import nn
 from torch.nn.functional import max_pool2d
 
 from bagwise.nn.augment import augment
-from bagwise.nn.encoders import NORMS, Dropout, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
+from bagwise.nn.dropout import Dropout
+from bagwise.nn.encoders import NORMS, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
 from bagwise.nn.evidence import SmoothAlongScan
 from bagwise.nn.paper_cnn import PaperCNN
 
@@ -154,3 +158,26 @@ def test_a_large_batch_of_features_gives_what_its_parts_give():
     whole = output_and_gradients(lambda x: encoder(x).features, x, encoder)
     parts = output_and_gradients(lambda x: encoder.hidden(x.clamp(-5, 5)).relu(), x, encoder)
     assert_all_close(whole, parts)
+
+
+@pytest.mark.parametrize("stored_pixels", [0, 3 * 32**2, 2**20])
+def test_threads_change_no_gradient_and_no_dropout(stored_pixels, request):
+    cnn, x = with_trained_norms(PaperCNN(1, 32, 0.3), lowest_scale=-2), images(7, 1, 32, 32)
+    limits = {"chunk_pixels": 2 * 32**2, "stored_pixels": stored_pixels}
+    encoder, seen = ImageEncoder(cnn, nn.Flatten(), cnn.width, **limits).train(), set()
+    cnn.register_forward_pre_hook(lambda *_: seen.add((get_ident(), torch.get_num_threads())))
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+
+    def trained(threads, *, shared):
+        torch.set_num_threads(threads)
+        torch.manual_seed(2)
+        seen.clear()
+        encoder.shares_out_chunks = shared
+        return output_and_gradients(lambda x: encoder(x).features, x, cnn)
+
+    by_autograd, in_turn = trained(1, shared=False), trained(1, shared=True)
+    assert all(map(torch.equal, trained(3, shared=True), in_turn))
+    assert get_ident() not in dict(seen)
+    assert {threads for _, threads in seen} == {1}
+    assert torch.get_num_threads() == 3
+    assert_all_close(in_turn, by_autograd)

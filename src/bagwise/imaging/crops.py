@@ -17,9 +17,10 @@ _VISIBLE_HU, _FEWEST_VISIBLE_PIXELS = 9.0, 16
 
 def with_neighbours(slices: np.ndarray) -> np.ndarray:
     """`(slices, 3 · channels, ...)`: each slice between the ones below and above it."""
-    return slices[_neighbours(np.arange(len(slices)), len(slices))].reshape(
-        len(slices), -1, *slices.shape[2:]
-    )
+    # Channels last in memory, as the convolutions of each of an ensemble's networks want them.
+    stacks = slices[_neighbours(np.arange(len(slices)), len(slices))]
+    planes = stacks.reshape(len(slices), -1, *slices.shape[2:]).swapaxes(0, 1)
+    return np.stack(planes, axis=-1).transpose(0, 3, 1, 2)
 
 
 def _neighbours(index: np.ndarray | int, count: int) -> np.ndarray:

@@ -1,8 +1,6 @@
 """The one training loop."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +15,7 @@ from bagwise.models.optimizers import Optimizers
 from bagwise.models.storage import State
 from bagwise.models.weights import Weights, load_weights, weights_of
 from bagwise.nn.network import Network
+from bagwise.parallel import ahead
 from bagwise.progress import track
 from bagwise.stats.metrics import auc
 
@@ -155,25 +154,18 @@ class Loop:
 def _loaded(parts: Iterable[Part[Any]], device: torch.device) -> Iterator[Any]:
     """The parts' batches, made ahead for a GPU. On a CPU that would only share its cores."""
     if device.type == "cpu":
-        yield from (part.load() for part in parts)
-        return
+        return (part.load() for part in parts)
 
     def on_device(part: Part[Any]) -> Any:
         batch = part.load()
-        return type(batch)(*map(sent, batch))
+        with torch.cuda.device(device):
+            return type(batch)(*map(sent, batch))
 
     def sent(value: Any) -> Any:
         is_tensor = isinstance(value, Tensor)
         return value.pin_memory().to(device, non_blocking=True) if is_tensor else value
 
-    with ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=(device,)) as loaders:
-        pending: deque[Any] = deque()
-        for part in parts:
-            pending.append(loaders.submit(on_device, part))
-            if len(pending) > 4:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    return ahead(on_device, parts, 1, lead=4)
 
 
 def _scores(logits: np.ndarray, targets: np.ndarray) -> tuple[float, float | None]:

@@ -91,7 +91,8 @@ class NeuralClassifier(BagClassifier):
         bags = (self._network_input(data.bags[bag]) for bag in chosen)
         each = -(-wanted // len(chosen))
         sample = np.concatenate([bag[rng.permutation(len(bag))[:each]] for bag in bags])
-        instances = as_tensor([rng.permutation(sample)], network)
+        rng.shuffle(sample)
+        instances = as_tensor([sample], network)
         network.encoder.start_from(instances)
         if network.gps:
             with torch.no_grad():

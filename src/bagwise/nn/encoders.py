@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d
 from torch.utils.checkpoint import checkpoint
 
+from bagwise.nn.chunks import joined_on_cores, on_cores
+from bagwise.nn.dropout import Dropout, dropout_seeded
 from bagwise.nn.pooling import OverPixels
 
 NORMS = (nn.BatchNorm2d, nn.BatchNorm3d)
@@ -64,37 +66,20 @@ def _applied(linear: nn.Linear, x: Tensor) -> Tensor:
     return conv2d(image, kernel, linear.bias)[0, :, :, 0].T
 
 
-class Dropout(nn.Module):
-    """Dropout at a rate rounded to 256ths, for which a random byte a value is enough.
-
-    `nn.Dropout` draws a whole random number for each, which on a CPU takes as long as a layer.
-    """
-
-    def __init__(self, rate: float) -> None:
-        super().__init__()
-        self.dropped = min(255, round(256 * rate))
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not (self.training and self.dropped):
-            return x
-        words = x.new_empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
-        draws = words.view(torch.uint8)[: x.numel()].view(x.movedim(1, -1).shape)
-        kept = (draws >= self.dropped).movedim(-1, 1)
-        return (x * kept).mul_(256 / (256 - self.dropped))
-
-
 class ImageEncoder(Encoder):
     """Runs a convolutional network over images or volumes in [0, 255], a few at a time.
 
-    On a CPU, a chunk's activations then stay in cache. Batch norm uses statistics that were
-    measured once on many patients, in training too, so chunks and batches change nothing.
+    On a CPU, each core takes a chunk, whose activations stay in its cache. Batch norm uses
+    statistics measured once on many patients, in training too, so chunks change nothing.
 
     Args:
         readout: From the backbone's output to features, or a `ScoreMap`.
         chunk_pixels: The size of a chunk on a CPU.
-        stored_pixels: Past this many in one call, activations are recomputed in the backward
-            pass instead of kept.
+        stored_pixels: Activations are kept for about this many pixels of a call. The backward pass
+            recomputes the others.
     """
+
+    shares_out_chunks = True
 
     def __init__(
         self,
@@ -103,7 +88,7 @@ class ImageEncoder(Encoder):
         width: int,
         *,
         chunk_pixels: int = 2**19,
-        stored_pixels: int = 2**24,
+        stored_pixels: int = 2**23,
     ) -> None:
         super().__init__()
         self.backbone, self.readout, self.width = backbone, readout, width
@@ -132,12 +117,24 @@ class ImageEncoder(Encoder):
     def forward(self, images: Tensor) -> Encoded:
         pixels = images[0, 0].numel()
         chunks = images.split(max(1, (2**24 if images.is_cuda else self.chunk_pixels) // pixels))
-        if self.training and len(images) * pixels > self.stored_pixels:
-            parts = [checkpoint(self.encode, chunk, use_reentrant=False) for chunk in chunks]
-        else:
-            parts = [self.encode(chunk) for chunk in chunks]
+        shares = images.is_cpu and self.shares_out_chunks
+        seeds = torch.randint(2**62, [len(chunks)]).tolist() if self.training else [0] * len(chunks)
+
+        def seeded(chunk: Tensor, seed: int) -> Encoded:
+            with dropout_seeded(seed):
+                return self.encode(chunk)
+
+        def encode(number: int) -> Encoded:
+            following = (len(chunks) - 1 - number) * len(chunks[0]) * pixels
+            job = chunks[number], seeds[number]
+            if not self.training or following < self.stored_pixels:
+                return seeded(*job)
+            return checkpoint(seeded, *job, use_reentrant=False, preserve_rng_state=not shares)
+
+        parts = (on_cores if shares else map)(encode, range(len(chunks)))
         features, maps = zip(*parts, strict=True)
-        return Encoded(torch.cat(features), None if maps[0] is None else torch.cat(maps))
+        joined = joined_on_cores(features, self) if shares else torch.cat(features)
+        return Encoded(joined, None if maps[0] is None else torch.cat(maps))
 
     def embed(self, instances: Tensor) -> Tensor:
         """A score map's scores say little alone, so the features beneath it are added."""
@@ -196,11 +193,18 @@ class _Layer(nn.Module):
         conv, norm = self.conv, self.norm
         if norm.training:
             return norm(conv(x)).relu_()
-        assert norm.running_mean is not None
-        assert norm.running_var is not None
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        kernel = conv.weight * scale.view(-1, *[1] * (x.ndim - 1))
-        return conv._conv_forward(x, kernel, norm.bias - norm.running_mean * scale).relu_()
+        scale, shift = as_affine(norm)
+        return conv._conv_forward(
+            x, conv.weight * scale.view(-1, *[1] * (x.ndim - 1)), shift
+        ).relu_()
+
+
+def as_affine(norm: nn.BatchNorm2d | nn.BatchNorm3d) -> tuple[Tensor, Tensor]:
+    """The scale and shift that batch norm comes to with fixed statistics."""
+    assert norm.running_mean is not None
+    assert norm.running_var is not None
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return scale, norm.bias - norm.running_mean * scale
 
 
 class MeanAndMax(nn.Module):

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import max_pool2d, max_unpool2d
+from torch.nn.functional import conv2d, max_pool2d, max_unpool2d
 
-from bagwise.nn.encoders import Dropout, ImageEncoder, channels_last
+from bagwise.nn.dropout import Dropout
+from bagwise.nn.encoders import ImageEncoder, as_affine, channels_last
 
 
 class PaperEncoder(ImageEncoder):
@@ -56,16 +57,27 @@ class PaperCNN(nn.Module):
         self.width = channels * side**2
 
     def forward(self, images: Tensor) -> Tensor:
-        first, second, *later = self.blocks
-
-        def early(part: Tensor) -> Tensor:
-            return second(first(channels_last(part).mul_(1 / 255)))
-
-        skips_air = images.is_cpu and not first.get_submodule("norm").training
-        x = _around_air(early, images) if skips_air else early(images)
-        for block in later:
+        first = self.blocks[0]
+        if images.is_cpu and not first.get_submodule("norm").training:
+            x = _around_air(self._early(), images)
+        else:
+            x = self.blocks[1](first(channels_last(images).mul_(1 / 255)))
+        for block in list(self.blocks)[2:]:
             x = block(x)
         return x
+
+    def _early(self) -> Callable[[Tensor], Tensor]:
+        """The first two blocks, with the scaling before each convolution folded into its kernel."""
+        first, second = (cast(_Block, self.blocks[number]) for number in (0, 1))
+        scale, shift = as_affine(first.norm)
+        kernels = first.conv.weight / 255, second.conv.weight * scale.view(-1, 1, 1)
+        bias = second.conv.weight.sum((2, 3)) @ shift + cast(Tensor, second.conv.bias)
+
+        def early(images: Tensor) -> Tensor:
+            x = first.pooled(conv2d(channels_last(images), kernels[0], first.conv.bias, padding=2))
+            return second.norm(second.pooled(conv2d(x, kernels[1], bias)))
+
+        return early
 
 
 def _around_air(early: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
@@ -111,11 +123,14 @@ class _Block(nn.Module):
         if self.norm.training or not self.pools:
             x = self.norm(x.relu_())
             return max_pool2d(x, 2) if self.pools else x
-        falling = (self.norm.weight < 0).view(-1, 1, 1)
-        if falling.any():
-            sign = 1 - 2 * falling.to(x)
-            return self.norm((sign * _max_pool(sign * x)).relu_())
-        return self.norm(_max_pool(x).relu_())
+        return self.norm(self.pooled(x))
+
+    def pooled(self, x: Tensor) -> Tensor:
+        """From the convolution's output to the input of batch norm."""
+        if self.norm.weight.min() >= 0:
+            return _max_pool(x).relu_()
+        sign = 1 - 2 * (self.norm.weight < 0).view(-1, 1, 1).to(x)
+        return (sign * _max_pool(sign * x)).relu_()
 
 
 def _max_pool(x: Tensor) -> Tensor:

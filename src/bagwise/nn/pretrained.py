@@ -19,6 +19,9 @@ class PretrainedEncoder(ImageEncoder):
         weights: A local file; else the model's own are downloaded, unless `pretrained` is off.
     """
 
+    # Its dropout draws from the global generator, which threads would reach in any order.
+    shares_out_chunks = False
+
     def __init__(self, name: str, *, pretrained: bool, weights: str | None = None) -> None:
         timm = import_extra("timm", extra="timm")
         try:

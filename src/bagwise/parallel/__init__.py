@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 import joblib
 
 from bagwise.errors import BagwiseError, import_extra
-from bagwise.parallel.threads import awaited, cores, run_within, threads_at_most
+from bagwise.parallel.threads import ahead, awaited, cores, run_within, threads_at_most
 from bagwise.progress import track
 
 if TYPE_CHECKING:
     from bagwise.parallel.dask import DaskBackend
 
-__all__ = ["cluster", "cores", "spread"]
+__all__ = ["ahead", "cluster", "cores", "spread"]
 
 T = TypeVar("T")
 R = TypeVar("R")

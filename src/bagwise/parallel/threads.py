@@ -2,8 +2,9 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -36,6 +37,23 @@ def run_within(share: int, work: Callable[[T], R], item: T) -> R:
         return work(item)
     finally:
         _share.reset(token)
+
+
+def ahead(
+    work: Callable[[T], R], items: Iterable[T], threads: int, *, lead: int = 2
+) -> Iterator[R]:
+    """Yield `work(item)` in order, from threads that keep `lead` items each ahead of the reader.
+
+    For items of a few milliseconds, which `spread` would take longer to hand out.
+    """
+    pending: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > lead * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 @contextmanager

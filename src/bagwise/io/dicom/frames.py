@@ -1,10 +1,9 @@
 """The stored values of DICOM frames, in every transfer syntax."""
 
 import io
-from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import starmap
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -13,7 +12,7 @@ from bagwise.errors import RefusedScanError
 from bagwise.io.dicom import decoders
 from bagwise.io.dicom.records import BIG_ENDIAN, DEFLATED, Encoding
 from bagwise.io.tree import File
-from bagwise.parallel import cores
+from bagwise.parallel import ahead, cores
 
 _JPEG = "1.2.840.10008.1.2.4."
 _CODECS = {
@@ -40,20 +39,11 @@ class Location(NamedTuple):
 def stored_frames(jobs: Sequence[tuple[Location, str]]) -> Generator[np.ndarray, None, None]:
     """Yield each frame. Its name comes with it, for the refusal if it is damaged."""
     reader = _Reader()
-    if not any(location.compressed for location, _ in jobs):
-        for location, source in jobs:
-            yield _values(reader.bytes_of(location, source), location, source)
-        return
-    threads = min(cores(), _MOST_DECODERS_A_SCAN)
-    pending: deque[Future[np.ndarray]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for location, source in jobs:
-            data = reader.bytes_of(location, source)
-            pending.append(pool.submit(_values, data, location, source))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    read = ((reader.bytes_of(*job), *job) for job in jobs)
+    if any(location.compressed for location, _ in jobs):
+        yield from ahead(lambda frame: _values(*frame), read, min(cores(), _MOST_DECODERS_A_SCAN))
+    else:
+        yield from starmap(_values, read)
 
 
 @contextmanager
