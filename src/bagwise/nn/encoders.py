@@ -109,9 +109,13 @@ class ImageEncoder(Encoder):
             norm.reset_running_stats()
             norm.momentum = None
             norm.train()
+        # With channels last, PyTorch sums in float32, and so by the number of threads.
+        hooks = [n.register_forward_pre_hook(lambda _, x: x[0].contiguous()) for n in self._norms()]
         size = max(4, 2**20 // sample[0, 0].numel())
         for part in sample[: 8 * size].split(size):
             self.backbone(part.expand(max(2, len(part)), *part.shape[1:]))
+        for hook in hooks:
+            hook.remove()
         self.train(self.training)
 
     def forward(self, images: Tensor) -> Encoded:
