@@ -61,7 +61,9 @@ class Bags:
         return np.split(values, self.offsets[1:-1])
 
     def take(self, bags: Iterable[int]) -> "Bags":
-        return Bags.join(self[bag] for bag in bags)
+        """A copy of these bags."""
+        arrays = [self[bag] for bag in bags]
+        return Bags.join(arrays if len(arrays) > 1 else [arrays[0].copy()])
 
 
 def _feature_array(bag: ArrayLike, number: int) -> np.ndarray:

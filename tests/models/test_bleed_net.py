@@ -99,7 +99,7 @@ def test_fine_tunes_to_more_outputs_from_the_sources_first(trained, tmp_path):
 def test_painted_bleeds_teach_the_first_output_alone():
     model = bleed_net(**TINY | {"image_size": 128}).fit(FEW, np.column_stack([FEW_Y, FEW_Y]))
     bags, targets = CachedBags(cache_scans(FEW, model.task_)), np.tile(FEW_Y[:, None], 3) * 1.0
-    course = model._course(TrainingSet(bags, targets, np.arange(4), np.arange(4)))
+    course = model._course(None, TrainingSet(bags, targets, np.arange(4), np.arange(4)))
     network = model.networks_[0].requires_grad_()
     batch = course.steps(network, 0, np.random.default_rng(0), 1)[0][0].load()
     painted, maps = batch.blood.any(dim=(1, 2)), []

@@ -12,10 +12,11 @@ import torch
 
 from bagwise import load_model
 from bagwise.io.features import write_bags
+from bagwise.models.bleed_course import BleedCourse
 from bagwise.models.processes import is_first_process, launched_processes
 from bagwise.workflows.train import train
 from tests.support.centroid import planted_bags
-from tests.support.distributed import FEATURES, fits
+from tests.support.distributed import FEATURES, bleed_net, fits
 from tests.support.training import assert_same_model, weights
 
 
@@ -64,6 +65,15 @@ def test_both_processes_learn_the_same_bleed_net(folder):
     first, second = (load_model(folder / rank / "bleed-net").networks_[0] for rank in "01")
     assert all(map(torch.equal, first.parameters(), second.parameters()))
     assert first.kl() > 0
+
+
+def test_a_bleed_nets_step_is_that_of_one_process_with_both_batches(folder, monkeypatch):
+    steps = BleedCourse.steps
+    monkeypatch.setattr(BleedCourse, "steps", lambda *given: steps(*given[:-1], processes=2))
+    two, one = load_model(folder / "0" / "bleed-net"), bleed_net()
+    pairs = zip(two.networks_[0].parameters(), one.networks_[0].parameters(), strict=True)
+    for ours, theirs in pairs:
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 def test_one_process_writes_and_both_resume(folder):

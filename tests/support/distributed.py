@@ -29,13 +29,17 @@ def fits():
     }
 
 
+def bleed_net():
+    tiny = {"members": 1, "epochs": 1, "steps_per_scan": 1, "image_size": 64, "device": "cpu"}
+    return make_model("bleed-net", **tiny).fit(*head_scans(range(6), slices=3))
+
+
 def main(folder):
     """Save each process's own view of every model into its own folder."""
     own = folder / os.environ["RANK"]
     for name, (model, bags, y) in fits().items():
         model.fit(bags, y).save(own / name)
-    tiny = {"members": 1, "epochs": 1, "steps_per_scan": 1, "image_size": 64}
-    make_model("bleed-net", **tiny).fit(*head_scans(range(6), slices=3)).save(own / "bleed-net")
+    bleed_net().save(own / "bleed-net")
 
     def command():
         train(folder / "bags.csv", own / "trained", model="att-mil", settings=FEATURES)

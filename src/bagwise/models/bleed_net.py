@@ -16,6 +16,7 @@ from bagwise.imaging.task import Task
 from bagwise.io.scan import Scan
 from bagwise.io.window import Window
 from bagwise.models.bleed_course import SCANS_AN_EPOCH, BleedCourse
+from bagwise.models.devices import has_cores_for_workers
 from bagwise.models.neural import NeuralClassifier
 from bagwise.models.results import TrainingSet
 from bagwise.models.settings import Count, NonNegative
@@ -27,6 +28,8 @@ from bagwise.nn.pooling import TopKPooling, WeightedPooling
 
 _LAYERS = [(16, 2, 1), (32, 2, 1), (32, 1, 1), (64, 2, 1), (64, 1, 1), (64, 1, 2)]
 _MEASURED_WINDOW = Window(40, 120)
+# Workers take seconds to start and import PyTorch.
+_STEPS_WORTH_WORKERS = 300
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -97,13 +100,23 @@ class BleedNet(NeuralClassifier):
         for gp in network.gps:
             gp.start_from(torch.from_numpy(scores))
 
-    def _course(self, data: TrainingSet) -> BleedCourse:
+    def _epochs(self, data: TrainingSet) -> int:
+        passes = len(data.targets) / SCANS_AN_EPOCH
+        return self.epochs or round(max(8, 8 * math.sqrt(passes), 2 * passes))
+
+    def _epochs_side_by_side(self, data: TrainingSet) -> int | None:
+        """Painting and a step's many small operations keep to one core, and leave a GPU idle."""
+        training = data.take(self._splits(data)[0][0])
+        epochs = self._epochs(training)
+        steps = epochs * self.steps_per_scan * min(len(training.targets), SCANS_AN_EPOCH)
+        return epochs if steps >= _STEPS_WORTH_WORKERS and has_cores_for_workers() else None
+
+    def _course(self, network: Network, data: TrainingSet) -> BleedCourse:
         assert isinstance(self.task_, Hemorrhage)
         assert self.task_.windows
-        passes = len(data.targets) / SCANS_AN_EPOCH
         return BleedCourse(
             data=data,
-            epochs=self.epochs or round(max(8, 8 * math.sqrt(passes), 2 * passes)),
+            epochs=self._epochs(data),
             learning_rate=self.learning_rate or (2e-3 if self.init else 8e-3),
             weight_decay=self.weight_decay,
             alpha=self.alpha,

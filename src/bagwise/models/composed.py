@@ -2,13 +2,16 @@
 
 import dataclasses
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor
 
+from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
 from bagwise.imaging.cache import CachedBags
 from bagwise.models.courses import WholeBags
@@ -20,7 +23,7 @@ from bagwise.models.settings import Count, Fraction
 from bagwise.models.storage import State
 from bagwise.models.weights import load_weights, weights_of
 from bagwise.nn.density import DensityCNN
-from bagwise.nn.encoders import Encoder, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
+from bagwise.nn.encoders import Encoded, Encoder, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
 from bagwise.nn.network import Network, Output, Stages
 from bagwise.nn.paper_cnn import PaperEncoder
 from bagwise.nn.pretrained import PREFIX, PretrainedEncoder
@@ -132,8 +135,18 @@ class Composed(NeuralClassifier):
     def _encoder_input(self, bag: np.ndarray) -> np.ndarray:
         return features_of(self.frozen_, bag) if self._encoder_kind == "frozen" else bag
 
-    def _course(self, data: TrainingSet) -> WholeBags:
-        kind = self._encoder_kind
+    def _course(self, network: Network, data: TrainingSet) -> WholeBags:
+        kind, encoder = self._encoder_kind, network.encoder
+        encode: Callable[[Tensor], Encoded] = encoder
+        if (
+            isinstance(encoder, FeatureEncoder)
+            and isinstance(data.bags, Bags)
+            and encoder.mean.is_cpu
+        ):
+            # Once, in place of at every step.
+            instances = torch.from_numpy(data.bags.instances)
+            encoder.standardised(instances, out=instances)
+            encode = encoder.of_standardised
         of_images = kind not in ("features", "frozen")
         augments = of_images and (kind != "paper" if self.augment is None else self.augment)
         return WholeBags(
@@ -147,6 +160,7 @@ class Composed(NeuralClassifier):
             batch_size=self.batch_size or (4 if of_images else 16),
             max_instances=self.max_instances,
             augmentation=self.task_.augmentation if self.task_ and augments else frozenset(),
+            encode=encode,
             extra_loss=self._extra_loss,
         )
 

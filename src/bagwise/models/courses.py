@@ -13,6 +13,7 @@ from torch import Tensor
 
 from bagwise.models.results import TrainingSet
 from bagwise.nn.augment import augment
+from bagwise.nn.encoders import Encoded
 from bagwise.nn.network import Network, Output
 
 Batch = TypeVar("Batch")
@@ -86,6 +87,7 @@ class WholeBags(Course[BagBatch]):
     batch_size: int
     max_instances: int | None
     augmentation: Set[str]
+    encode: Callable[[Tensor], Encoded]
     extra_loss: Callable[[Output], Tensor | float]
 
     def steps(
@@ -118,5 +120,6 @@ class WholeBags(Course[BagBatch]):
         )
 
     def loss(self, network: Network, batch: BagBatch) -> Tensor:
-        output = network(augment(batch.instances, self.augmentation), batch.sizes)
+        features = self.encode(augment(batch.instances, self.augmentation)).features
+        output = network.pool(features, batch.sizes)
         return self.bag_loss(network, output, batch.targets) + self.extra_loss(output)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Literal
 import torch
 
 from bagwise.errors import BagwiseError
-from bagwise.models.processes import launched_processes
+from bagwise.models.processes import is_worker, launched_processes
+from bagwise.parallel import cores
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -29,6 +30,11 @@ def resolve(device: Device) -> Literal["cpu", "cuda"]:
 def answering_device(device: Device) -> Literal["cpu", "cuda"]:
     """A model that was trained with device=cuda still answers where there is no GPU."""
     return resolve("cpu" if device == "cpu" else "auto")
+
+
+def has_cores_for_workers() -> bool:
+    alone = launched_processes() == (1, 1) and not is_worker()
+    return alone and min(cores(), torch.get_num_threads()) > 1
 
 
 def fabric_for(device: Device) -> "Fabric":
@@ -56,6 +62,13 @@ def own_generator(device: Device = "cpu") -> Iterator[None]:
     """
     gpus = [torch.cuda.current_device()] if resolve(device) == "cuda" else []
     with _GENERATOR_IN_USE, torch.random.fork_rng(gpus):
+        yield
+
+
+@contextmanager
+def repeatable(device: Device) -> Iterator[None]:
+    """For training whose result depends on its seeds alone."""
+    with own_generator(device), torch.backends.cudnn.flags(enabled=True, deterministic=True):
         yield
 
 

@@ -1,56 +1,90 @@
-"""Training an ensemble's networks: from nothing, from another model, or on from a checkpoint."""
+"""Training an ensemble's networks, in turn or side by side, and on from a checkpoint."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from bagwise.models.checkpoint import Checkpoint
+from bagwise.models.devices import Device, fabric_for, repeatable
 from bagwise.models.loop import Loop, Outcome
 from bagwise.models.storage import State
-from bagwise.models.weights import Weights, load_weights, weights_of
-from bagwise.nn.network import Network
+from bagwise.parallel import spread
+from bagwise.progress import track
 
-if TYPE_CHECKING:
-    from lightning_fabric import Fabric
-
-
-def train_in_turn(
-    loop_of: Callable[[int], Loop], members: int, checkpoint: Checkpoint, fabric: "Fabric"
-) -> tuple[list[Outcome], list[str]]:
-    """Each member's outcome, and a note if an earlier run had done part of the work."""
-    writes = fabric.is_global_zero
-    saved = fabric.broadcast(checkpoint.load() if writes else None)
-    outcomes = [Outcome(**outcome) for outcome in saved["finished"]] if saved else []
-    notes = []
-
-    def state(loop: Loop | None) -> State:
-        return {"finished": [vars(done) for done in outcomes], "running": loop and loop.state()}
-
-    def keep(loop: Loop) -> None:
-        if writes:
-            checkpoint.save(partial(state, loop))
-
-    for member in range(len(outcomes), members):
-        loop = loop_of(member)
-        if saved and member == len(saved["finished"]):
-            loop.resume(saved["running"])
-            notes.append(
-                f"Training went on from epoch {len(loop.outcome.history)} of network "
-                f"{member + 1}, where an earlier run had stopped."
-            )
-        outcomes.append(loop.run(f"Network {member + 1} of {members}", partial(keep, loop)))
-    if writes:
-        checkpoint.finish(state(None))
-    fabric.barrier()
-    return outcomes, notes
+LoopOf = Callable[[int, State | None], Loop]
+"""A member's loop: new, or going on from a state of it."""
 
 
-def inherit(network: Network, source: Weights) -> None:
-    """Take the weights that fit. A score map of other outputs starts as copies of the first."""
-    weights = weights_of(network)
-    for name, value in source.items():
-        if value.shape == weights[name].shape:
-            weights[name] = value
-        elif name.startswith("encoder.readout.score."):
-            weights[name][:] = value[0]
-    load_weights(network, weights)
+@dataclass
+class Ensemble:
+    """`states` has each member's `Loop.state`, or None if it has not begun."""
+
+    loop_of: LoopOf
+    device: Device
+    checkpoint: Checkpoint
+    states: list[State | None]
+
+    @classmethod
+    def resumed(
+        cls, loop_of: LoopOf, device: Device, checkpoint: Checkpoint, members: int
+    ) -> "Ensemble":
+        fabric = fabric_for(device)
+        saved = fabric.broadcast(checkpoint.load() if fabric.is_global_zero else None)
+        return cls(loop_of, device, checkpoint, saved["members"] if saved else [None] * members)
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [Outcome(**state["outcome"]) if state else Outcome() for state in self.states]
+
+    @property
+    def waiting(self) -> list[int]:
+        return [member for member, outcome in enumerate(self.outcomes) if not outcome.finished]
+
+    def train_in_turn(self) -> None:
+        with repeatable(self.device):
+            for member in self.waiting:
+                loop = self.loop_of(member, self.states[member])
+                remaining = range(len(loop.outcome.history), loop.course.epochs)
+                for _ in track(remaining, f"Network {member + 1} of {len(self.states)}: epochs"):
+                    loop.run_epoch()
+                    if loop.outcome.finished:
+                        break
+                    self._keep(member, loop.state)
+                self.states[member] = loop.state()
+                self._keep(member, loop.state)
+        self._finish()
+
+    def train_side_by_side(self, epochs: int) -> None:
+        """Worker processes take one epoch at a time, so that this one alone writes."""
+
+        def rounds() -> Iterator[list[tuple[int, State | None]]]:
+            while waiting := self.waiting:
+                yield [(member, self.states[member]) for member in waiting]
+
+        work = partial(_one_epoch, self.loop_of, self.device)
+        done = min(len(outcome.history) for outcome in self.outcomes)
+        for jobs in track(rounds(), "Epochs", total=epochs - done):
+            for member, state in spread(work, jobs, "Networks", prefer="processes", ordered=False):
+                self.states[member] = state
+                self._keep(member, state.copy)
+        self._finish()
+
+    def _keep(self, member: int, state: Callable[[], State]) -> None:
+        def of_all() -> State:
+            return {"members": [*self.states[:member], state(), *self.states[member + 1 :]]}
+
+        if fabric_for(self.device).is_global_zero:
+            self.checkpoint.save(of_all)
+
+    def _finish(self) -> None:
+        fabric = fabric_for(self.device)
+        if fabric.is_global_zero:
+            self.checkpoint.finish({"members": self.states})
+        fabric.barrier()
+
+
+def _one_epoch(loop_of: LoopOf, device: Device, job: tuple[int, State | None]) -> tuple[int, State]:
+    with repeatable(device):
+        loop = loop_of(*job)
+        loop.run_epoch()
+    return job[0], loop.state()

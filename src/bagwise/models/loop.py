@@ -13,7 +13,7 @@ from bagwise.models.courses import Course, Part
 from bagwise.models.devices import seed_torch
 from bagwise.models.optimizers import Optimizers
 from bagwise.models.storage import State
-from bagwise.models.weights import Weights, load_weights, weights_of
+from bagwise.models.weights import Weights, weights_of
 from bagwise.nn.network import Network
 from bagwise.parallel import ahead
 from bagwise.progress import track
@@ -39,6 +39,7 @@ class Outcome:
     held_out: np.ndarray | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
     kept_epoch: int = 0
+    finished: bool = False
 
 
 class _Objective(nn.Module):
@@ -71,19 +72,15 @@ class Loop:
             network, course.learning_rate, course.weight_decay, muon=course.muon
         )
 
-    def run(self, title: str, after_epoch: Callable[[], None]) -> Outcome:
+    def run_epoch(self) -> None:
         course, outcome = self.course, self.outcome
-        remaining = range(len(outcome.history), course.epochs)
-        for epoch in track(remaining, f"{title}: epochs"):
-            if course.patience is not None and epoch - outcome.kept_epoch >= course.patience:
-                break
-            row = {"epoch": epoch + 1, "loss": self._train_epoch(epoch)}
-            if not np.isfinite(row["loss"]):
-                raise BagwiseError("Training diverged. Lower it with --set learning_rate=VALUE.")
-            self._review(row)
-            after_epoch()
-        load_weights(self.network, outcome.weights)
-        return outcome
+        epoch = len(outcome.history) + 1
+        row = {"epoch": epoch, "loss": self._train_epoch(epoch - 1)}
+        if not np.isfinite(row["loss"]):
+            raise BagwiseError("Training diverged. Lower it with --set learning_rate=VALUE.")
+        self._review(row)
+        stale = course.patience is not None and epoch - outcome.kept_epoch >= course.patience
+        outcome.finished = stale or epoch == course.epochs
 
     def _train_epoch(self, epoch: int) -> float:
         fabric, course = self.fabric, self.course
@@ -139,6 +136,8 @@ class Loop:
         return torch.as_tensor(total).cpu().numpy()
 
     def state(self) -> State:
+        if self.outcome.finished:
+            return {"outcome": vars(self.outcome)}
         return {
             "weights": weights_of(self.network),
             "moments": self.optimizers.moments(),
@@ -146,7 +145,7 @@ class Loop:
         }
 
     def resume(self, state: State) -> None:
-        load_weights(self.network, state["weights"])
+        """Go on from an unfinished `state`, whose weights the network was made with."""
         self.optimizers.restore(state["moments"])
         self.outcome = Outcome(**state["outcome"])
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -21,7 +21,6 @@ from bagwise.imaging.task import Task
 from bagwise.io.scan import Scan
 from bagwise.models.answering import as_tensor, bag_logits, infer
 from bagwise.models.base import BagClassifier
-from bagwise.models.catalogue import load_model
 from bagwise.models.checkpoint import Checkpoint
 from bagwise.models.courses import Course
 from bagwise.models.devices import (
@@ -32,12 +31,16 @@ from bagwise.models.devices import (
     seed_torch,
 )
 from bagwise.models.familiarity import Familiarity
-from bagwise.models.inputs import Bag, task_with
-from bagwise.models.results import Inference, TrainingSet
+from bagwise.models.inheriting import inherit, require_same_layers, require_same_task, source_model
+from bagwise.models.inputs import Bag
+from bagwise.models.results import Inference, Splits, TrainingSet
 from bagwise.models.settings import Count, Fraction, NonNegative, Positive, checked_settings
 from bagwise.models.storage import State
 from bagwise.models.weights import Weights, load_weights, weights_of
 from bagwise.nn.network import Network
+
+if TYPE_CHECKING:
+    from bagwise.models.loop import Loop
 
 _OF_TRAINING = {"encoder_weights", "steps_per_scan", "simulate", "patience", "batch_size"}
 _MOVING = threading.Lock()
@@ -78,7 +81,12 @@ class NeuralClassifier(BagClassifier):
         """An untrained network for `instance_shape_` and `outputs_`."""
 
     @abstractmethod
-    def _course(self, data: TrainingSet) -> Course[Any]: ...
+    def _course(self, network: Network, data: TrainingSet) -> Course[Any]:
+        """The training of a started network. `data` is its own copy, and may be changed."""
+
+    def _epochs_side_by_side(self, data: TrainingSet) -> int | None:
+        """How many epochs a member takes, if worker processes should train the members."""
+        return None
 
     def _network_input(self, bag: np.ndarray) -> np.ndarray:
         """One bag's instances as the network takes them."""
@@ -105,12 +113,10 @@ class NeuralClassifier(BagClassifier):
     def task_for(self, scans: Sequence[Scan]) -> Task:
         if self.init is None:
             return super().task_for(scans)
-        task = self._source().task_
+        task = source_model(self.init, type(self)).task_
         if task is None:
             raise BagwiseError(f"{self.init} was trained on feature bags, so it cannot read scans.")
-        wanted = task_with(type(task), task.model_dump() | self._task_settings(type(task)))
-        if wanted != task:
-            raise BagwiseError(f"init keeps the preprocessing of {self.init}. Do not set another.")
+        require_same_task(self.init, task, self._task_settings(type(task)))
         return task.adapted_to([scan for scan in scans if not scan.refusal])
 
     def architecture(self) -> dict[str, Any]:
@@ -118,37 +124,26 @@ class NeuralClassifier(BagClassifier):
         of_training = {field.name for field in dataclasses.fields(NeuralClassifier)} | _OF_TRAINING
         return {k: v for k, v in self.get_params().items() if k not in of_training}
 
-    def _source(self) -> "NeuralClassifier":
-        assert self.init is not None
-        source = load_model(self.init)
-        if not isinstance(source, type(self)):
-            raise BagwiseError(f"{self.init} holds a {source.name} model, not {self.name}.")
-        return source
-
     def _fit(self, data: TrainingSet) -> np.ndarray:
         self.by_maximum_ = False
         self.familiarity_ = Familiarity.of(data.bags) if len(self.instance_shape_) > 1 else None
         data = self._network_data(data)
-        starts = self._inherited_weights(data) if self.init else []
-        repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-        with own_generator(self.device), repeatable:
-            return self._train_members(data, starts)
+        return self._train_members(data, self._inherited_weights(self.init) if self.init else [])
 
     def _network_data(self, data: TrainingSet) -> TrainingSet:
         return data
 
-    def _inherited_weights(self, data: TrainingSet) -> list[Weights]:
-        source = self._source()
+    def _inherited_weights(self, init: str) -> list[Weights]:
+        source = source_model(init, type(self))
         if source.instance_shape_ != self.instance_shape_:
             raise BagwiseError(
-                f"{self.init} takes instances of shape {source.instance_shape_}, "
+                f"{init} takes instances of shape {source.instance_shape_}, "
                 f"and these have {self.instance_shape_}."
             )
         twin = copy.copy(self)
         twin.outputs_ = source.outputs_
         with own_generator():
-            if _shapes(twin._network()) != _shapes(source.networks_[0]):
-                raise BagwiseError(f"init needs the same architecture settings as {self.init}.")
+            require_same_layers(init, twin._network(), source.networks_[0])
         if seen := len(source.training_digests_ & self.training_digests_):
             self.notes_.append(
                 f"The initial model was trained on {seen} of these scans, so the held-out figures "
@@ -158,28 +153,25 @@ class NeuralClassifier(BagClassifier):
         return [weights_of(network) for network in source.networks_]
 
     def _train_members(self, data: TrainingSet, starts: list[Weights]) -> np.ndarray:
-        from bagwise.models.ensemble import inherit, train_in_turn
-        from bagwise.models.loop import Loop, Validation
+        from bagwise.models.ensemble import Ensemble
 
-        fabric, splits = fabric_for(self.device), self._splits(data)
-
-        def loop_of(member: int) -> Loop:
-            kept, held = splits[member]
-            rng = np.random.default_rng([self.random_state, member])
-            seed_torch(int(rng.integers(2**31)), fabric.device)
-            network, training = self._network().to(fabric.device), data.take(kept)
-            self._start(network, training, rng)
-            if starts:
-                inherit(network, starts[member % len(starts)])
-            validation = Validation(data.targets[held], partial(self._logits, data, held))
-            course, seed = self._course(training), (self.random_state, member)
-            return Loop(network, course, validation if len(held) else None, fabric, seed)
-
+        splits = self._splits(data)
         inherited = [float(value.sum()) for weights in starts for value in weights.values()]
         settings = checked_settings(type(self), self.get_params())
         checkpoint = Checkpoint([self.name, repr(self.task_), settings, inherited], data)
-        outcomes, notes = train_in_turn(loop_of, self.members, checkpoint, fabric)
-        self.notes_ += notes
+        loop_of = partial(self._loop, data, splits, starts)
+        ensemble = Ensemble.resumed(loop_of, self.device, checkpoint, self.members)
+        if ensemble.waiting and any(ensemble.states):
+            member = ensemble.waiting[0]
+            self.notes_.append(
+                f"Training went on from epoch {len(ensemble.outcomes[member].history)} of network "
+                f"{member + 1}, where an earlier run had stopped."
+            )
+        if self.members > 1 and (epochs := self._epochs_side_by_side(data)):
+            ensemble.train_side_by_side(epochs)
+        else:
+            ensemble.train_in_turn()
+        outcomes = ensemble.outcomes
         self._set_networks([outcome.weights for outcome in outcomes])
         self.history_ = [
             {"member": member} | row for member, done in enumerate(outcomes) for row in done.history
@@ -190,7 +182,34 @@ class NeuralClassifier(BagClassifier):
                 held_out[held] = outcome.held_out
         return held_out
 
-    def _splits(self, data: TrainingSet) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _loop(
+        self,
+        data: TrainingSet,
+        splits: Splits,
+        starts: list[Weights],
+        member: int,
+        state: State | None,
+    ) -> "Loop":
+        from bagwise.models.loop import Loop, Validation
+
+        (kept, held), fabric = splits[member], fabric_for(self.device)
+        rng = np.random.default_rng([self.random_state, member])
+        seed_torch(int(rng.integers(2**31)), fabric.device)
+        network, training = self._network().to(fabric.device), data.take(kept)
+        if state:
+            load_weights(network, state["weights"])
+        else:
+            self._start(network, training, rng)
+            if starts:
+                inherit(network, starts[member % len(starts)])
+        validation = Validation(data.targets[held], partial(self._logits, data, held))
+        course, seed = self._course(network, training), (self.random_state, member)
+        loop = Loop(network, course, validation if len(held) else None, fabric, seed)
+        if state:
+            loop.resume(state)
+        return loop
+
+    def _splits(self, data: TrainingSet) -> Splits:
         """The training and validation bags of each member."""
         splits = []
         if self.validation_fraction:
@@ -271,7 +290,3 @@ class NeuralClassifier(BagClassifier):
         self._set_networks(learned["networks"])
         self.familiarity_ = learned["familiarity"] and Familiarity(**learned["familiarity"])
         self.by_maximum_, self.history_ = learned["by_maximum"], learned["history"]
-
-
-def _shapes(network: Network) -> dict[str, torch.Size]:
-    return {name: value.shape for name, value in network.state_dict().items()}

@@ -37,7 +37,11 @@ class Optimizers:
         self.rates = [[group["lr"] for group in each.param_groups] for each in self.all]
 
     def step(self, rate_factor: float) -> None:
-        nn.utils.clip_grad_norm_(self.parameters, _LARGEST_GRADIENT, foreach=True)
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        # Asking would make a GPU's host wait.
+        if not (norm.is_cpu and norm <= _LARGEST_GRADIENT):
+            nn.utils.clip_grads_with_norm_(self.parameters, _LARGEST_GRADIENT, norm, foreach=True)
         for optimizer, rates in zip(self.all, self.rates, strict=True):
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * rate_factor

@@ -5,10 +5,16 @@ import os
 import threading
 
 
+def is_worker() -> bool:
+    """Whether joblib, Dask or the like started this process or thread."""
+    in_thread = threading.current_thread() != threading.main_thread()
+    return in_thread or multiprocessing.parent_process() is not None
+
+
 def launched_processes() -> tuple[int, int]:
-    """Nodes, and processes on each. Workers of joblib or Dask train alone, wherever they run."""
+    """Nodes, and processes on each. Workers train alone, wherever they run."""
     environment = os.environ
-    if multiprocessing.parent_process() or threading.current_thread() != threading.main_thread():
+    if is_worker():
         return 1, 1
     if "LOCAL_WORLD_SIZE" in environment:
         local = int(environment["LOCAL_WORLD_SIZE"])

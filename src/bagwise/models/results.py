@@ -10,6 +10,8 @@ from bagwise.imaging.cache import CachedBags
 from bagwise.imaging.task import Instances
 from bagwise.stats.splits import assign_folds
 
+Splits = list[tuple[np.ndarray, np.ndarray]]
+
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
@@ -42,7 +44,7 @@ class TrainingSet:
             self.bags.take(bags), self.targets[bags], self.groups[bags], self.digests[bags]
         )
 
-    def splits(self, folds: int, *, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    def splits(self, folds: int, *, seed: int) -> Splits:
         """Training and held-out indices of up to `folds` stratified folds, grouped by patient.
 
         A fold whose removal would leave one class is passed over, so a tiny set can give none.

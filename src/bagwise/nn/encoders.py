@@ -53,9 +53,14 @@ class FeatureEncoder(Encoder):
         self.scale.copy_(torch.where(deviation > 1e-6 * mean.abs() + 1e-20, 1 / deviation, 1.0))
 
     def forward(self, x: Tensor) -> Encoded:
+        return self.of_standardised(self.standardised(x))
+
+    def standardised(self, x: Tensor, *, out: Tensor | None = None) -> Tensor:
         # A feature that was almost constant in training can lie hundreds of deviations out.
-        x = (x - self.mean).mul_(self.scale).clamp_(-5, 5)
-        return Encoded(self.dropout(x if self.hidden is None else _applied(self.hidden, x).relu_()))
+        return torch.sub(x, self.mean, out=out).mul_(self.scale).clamp_(-5, 5)
+
+    def of_standardised(self, x: Tensor) -> Encoded:
+        return Encoded(self.dropout(x if self.hidden is None else _applied(self.hidden, x).relu()))
 
 
 def _applied(linear: nn.Linear, x: Tensor) -> Tensor:
@@ -63,7 +68,7 @@ def _applied(linear: nn.Linear, x: Tensor) -> Tensor:
     if not x.is_cpu or x.numel() < 2**18:
         return linear(x)
     image, kernel = x[None, :, None].permute(0, 3, 1, 2), linear.weight[..., None, None]
-    return conv2d(image, kernel, linear.bias)[0, :, :, 0].T
+    return conv2d(image, kernel, linear.bias).squeeze((0, 3)).T
 
 
 class ImageEncoder(Encoder):

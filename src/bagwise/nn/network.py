@@ -137,6 +137,7 @@ def _padded(features: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor | No
     longest = max(sizes)
     if min(sizes) == longest:
         return features.reshape(1, len(sizes), longest, -1), None
-    mask = torch.from_numpy(np.arange(longest) < np.array(sizes)[:, None]).to(features.device)
-    padded = features.new_zeros(len(sizes), longest, features.shape[-1])
-    return padded.index_put((mask,), features)[None], mask
+    real = np.arange(longest) < np.array(sizes)[:, None]
+    mask, rows = (torch.from_numpy(a).to(features.device) for a in (real, np.flatnonzero(real)))
+    padded = features.new_zeros(real.size, features.shape[-1]).index_copy_(0, rows, features)
+    return padded.view(1, *real.shape, -1), mask

@@ -74,6 +74,8 @@ def _results(work: Callable[[T], R], items: Sequence[T], prefer: str, ordered: b
         return
     share = 1 if backend else cores() // jobs
     in_threads = not backend and prefer == "threads"
+    # loky replaces a worker that has grown, as by importing PyTorch, and loses no work by it.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs")
     guard = awaited(work, jobs) if in_threads else nullcontext(work)
     run = joblib.Parallel(
         jobs or 1,
