@@ -1,5 +1,7 @@
 import os
 import socket
+import subprocess
+import sys
 import threading
 import time
 from functools import partial
@@ -113,3 +115,23 @@ def test_a_cluster_does_the_work_and_its_failures_are_plain_errors(monkeypatch):
             list(spread(os._exit, [1], ""))
         with pytest.raises(BagwiseError, match="no workers"), cluster(address):
             list(spread(abs, [1], ""))
+
+
+_KILLED_AT_WORK = """
+import os, time
+from bagwise.parallel import spread
+def work(_):
+    print(os.getpid(), flush=True)
+    time.sleep(60)
+list(spread(work, [0, 1], "Sleeping", prefer="processes"))
+"""
+
+
+@pytest.mark.skipif(os.name != "posix" or cores() < 2, reason="needs POSIX and two cores")
+def test_workers_end_with_a_killed_parent():
+    with subprocess.Popen([sys.executable, "-c", _KILLED_AT_WORK], stdout=subprocess.PIPE) as run:
+        workers = {int(run.stdout.readline()) for _ in range(2)}
+        run.kill()
+        # The pipe ends when the last process that holds it does.
+        assert run.communicate(timeout=30)[0] == b""
+    assert run.pid not in workers

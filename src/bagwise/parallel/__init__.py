@@ -1,5 +1,8 @@
 """The one way that work is spread over cores or a cluster."""
 
+import os
+import signal
+import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -82,6 +85,7 @@ def _results(work: Callable[[T], R], items: Sequence[T], prefer: str, ordered: b
         backend=backend or ("threading" if in_threads else "loky"),
         pre_dispatch="all",
         return_as="generator" if ordered else "generator_unordered",
+        **({} if backend or in_threads else {"initializer": _end_with, "initargs": (os.getpid(),)}),
     )
     try:
         with threads_at_most(share), guard as job, run:
@@ -96,6 +100,20 @@ def _results(work: Callable[[T], R], items: Sequence[T], prefer: str, ordered: b
             "A worker process died, most often for lack of memory. Finished work is kept: run "
             "the same command again, with more memory or fewer cores (LOKY_MAX_CPU_COUNT)."
         ) from error
+
+
+def _end_with(parent: int) -> None:
+    """A worker process would outlive a parent that is killed. Ctrl-C is the parent's to handle."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # On Windows a virtual environment's launcher stands between the two.
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager
