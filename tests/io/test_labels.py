@@ -76,6 +76,10 @@ def test_sheets_as_people_write_them_give_the_same_labels(join, text):
         ("scan,label / a,1 / b,0 / c,2", "row 4: '2'.*--classes"),
         ("scan,label / a,1 / b,0 / a,0", "rows 2 and 4 disagree"),
         ("scan,fracture,edema / a,1,0 / b,0,1", "--label-column"),
+        ("scan,label,prior ICH / a,1,0 / b,0,1", "'label', 'prior ICH'.*--label-column"),
+        ("scan,no hemorrhage / a,1 / b,0", "--positive 0"),
+        ("scan,No_Hemorrhage,ICH on CT / a,1,0 / b,0,1", "--label-column"),
+        ("scan,ICH-free / a,yes / b,no", "--positive 0"),
         ("scan,sex / a,F / b,M", "no column of labels"),
         ("left,right,label / a,b,1 / b,a,0", "--id-column"),
         ("scan,label / x,1 / y,0", "labels none of the scans"),
@@ -85,6 +89,27 @@ def test_sheets_as_people_write_them_give_the_same_labels(join, text):
 def test_an_ambiguous_sheet_is_an_error_that_names_the_cause(join, text, cause):
     with pytest.raises(BagwiseError, match=cause):
         join(text)
+
+
+@pytest.mark.parametrize(
+    ("header", "chosen"),
+    [
+        ("label,Hemorrhage (yes/no)", "Hemorrhage (yes/no)"),
+        ("label,has_ICH", "has_ICH"),
+        ("prior ICH,ICH?", "ICH?"),
+        ("no hemorrhage,hemorrhage", "hemorrhage"),
+        ("fracture,ICH on CT", "ICH on CT"),
+        ("fracture,Bleed (0 = no bleed)", "Bleed (0 = no bleed)"),
+        ("fracture,hemorrhage vs no hemorrhage", "hemorrhage vs no hemorrhage"),
+    ],
+)
+def test_a_heading_that_says_only_hemorrhage_wins(join, header, chosen):
+    found, labels = join(f"scan,{header} / a,0,1 / b,1,0")
+    assert (found, labels.names) == ({"a": 1, "b": 0}, (chosen,))
+
+
+def test_a_column_of_absence_is_read_once_its_positive_value_is_named(join):
+    assert join("scan,no bleed / a,1 / b,0", positive="0")[1].pos_label == 0
 
 
 def test_the_positive_class_is_named_and_never_guessed(join):

@@ -49,6 +49,7 @@ def evaluate(
         "Scored {scored:,} scans; {refused:,} refused, {unlabelled:,} unlabelled, "
         "{indeterminate:,} indeterminate.".format_map(found.counts)
     )
+    say(f"Labels: {', '.join(found.label_names)}.")
     say(f"Scans are called by {found.decision}.\n")
     rows = [[title, str(estimate)] for title, estimate in found.titled_metrics.items()]
     say_table([["Metric", "Value (95% interval)"], *rows])

@@ -13,7 +13,29 @@ from bagwise.io.scan import Scan, Volume
 
 _FINDING = re.compile(r"ha?emorr?hag|bleed|(?<![a-z])ich(?![a-z])", re.IGNORECASE)
 _SUBTYPE = re.compile(r"dural|arachnoid|ventricular|parenchymal|cerebral", re.IGNORECASE)
+_PLAIN_WORD = re.compile(
+    r"ha?emorr?hag\w*|bleed\w*|ich|any|acute|intracranial|brain|has|is|present|label|y|n|yes|no"
+)
+_ABSENCE = re.compile(
+    r"(^|\b(is|has) )(no|not|non|without|free of|absence of) ?(\w+ ){0,2}(ha?emorr?hag|bleed|ich\b)"
+    r"|(ha?emorr?hage|bleed|bleeding|ich) (free|absent|excluded|ruled out|negative)$"
+)
 _SMALLEST_CAVITY_MM2 = 3000
+
+
+def names_plainly(heading: str) -> bool:
+    """Whether a heading says hemorrhage and nothing more, unlike `prior ICH` or `ICH volume`."""
+    is_plain = all(map(_PLAIN_WORD.fullmatch, _words(heading).split()))
+    return is_plain and Hemorrhage.names_any(heading) and not names_absence(heading)
+
+
+def names_absence(heading: str) -> bool:
+    return bool(_ABSENCE.search(_words(heading)))
+
+
+def _words(heading: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold()
+    return " ".join(re.findall(r"[^\W\d_]+", spaced))
 
 
 class Hemorrhage(Slices):

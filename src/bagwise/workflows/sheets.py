@@ -30,7 +30,7 @@ def join_labels(
     Args:
         prefer: Headings to try first for the label column.
     """
-    return some_required(_sheet(sheet, columns or Columns(), prefer).read(identities), sheet)
+    return some_required(_read(sheet, identities, columns or Columns(), prefer), sheet)
 
 
 def read_labelled(
@@ -49,9 +49,9 @@ def read_labelled(
     named_by = None if sheet else columns.id
     data = read_data(path, task=task, reading=reading, id_column=named_by, set_aside=aside)
     if not isinstance(bags := data.bags, FeatureBags):
-        return data, None if sheet is None else _sheet(sheet, columns, ()).read(data.identities)
+        return data, None if sheet is None else _read(sheet, data.identities, columns)
     if sheet is not None:
-        labels = _sheet(sheet, columns, ()).read(data.identities)
+        labels = _read(sheet, data.identities, columns)
         own = {
             n: np.array(v)[labels.bags] for n, v in bags.columns.items() if n not in labels.table
         }
@@ -87,12 +87,41 @@ def _sheet(path: PathLike, columns: Columns, prefer: Sequence[str]) -> "Sheet":
         positive=columns.positive,
         classes=columns.classes,
         per_patient=columns.per_patient,
-        prefer=[lambda heading: heading_key(heading) in keys, _names_hemorrhage],
+        prefer=[
+            lambda heading: heading_key(heading) in keys,
+            _is_plainly_hemorrhage,
+            _may_be_label,
+        ],
     )
 
 
-def _names_hemorrhage(heading: str) -> bool:
-    return task_class("hemorrhage").names_any(heading)
+def _is_plainly_hemorrhage(heading: str) -> bool:
+    from bagwise.imaging.hemorrhage import names_plainly
+
+    return names_plainly(heading)
+
+
+def _may_be_label(heading: str) -> bool:
+    """A heading such as `prior ICH` is no likelier to be the label than `label` is."""
+    from bagwise.io.sheet_columns import LABEL_HEADINGS
+    from bagwise.io.tables import heading_key
+
+    return heading_key(heading) in LABEL_HEADINGS or task_class("hemorrhage").names_any(heading)
+
+
+def _read(
+    sheet: PathLike, identities: Sequence[Identity], columns: Columns, prefer: Sequence[str] = ()
+) -> "Labels":
+    from bagwise.imaging.hemorrhage import names_absence
+
+    labels = _sheet(sheet, columns, prefer).read(identities)
+    (name, *others) = labels.names
+    if not others and labels.pos_label == 1 and columns.positive is None and names_absence(name):
+        raise BagwiseError(
+            f"{sheet}: the heading {name!r} reads as if 1 or yes meant no hemorrhage. Name the "
+            "value that means hemorrhage, as in --positive 0, or another --label-column."
+        )
+    return labels
 
 
 def some_required(labels: "Labels", sheet: PathLike) -> "Labels":
