@@ -61,9 +61,6 @@ def test_more_classes_have_a_finding_only_if_one_of_them_is_normal():
     outputs, targets = encode(["normal", "edh", "sdh"])
     assert outputs.negative == "normal"
     assert targets.tolist() == [[0, 0, 1, 0], [1, 1, 0, 0], [1, 0, 0, 1]]
-    probabilities = np.array([[0.9, 0.1, 0.1, 0.3]])
-    np.testing.assert_allclose(outputs.class_probabilities(probabilities), [[0.2, 0.2, 0.6]])
-    assert outputs.decide(probabilities, np.full(4, 0.5)).tolist() == ["sdh"]
     outputs, targets = encode(["a", "b", "c"])
     assert np.isnan(targets[:, 0]).all()
     assert outputs.explained(np.array([9, 0, 2, 1])) == 2
@@ -77,3 +74,11 @@ def test_a_blank_among_several_labels_is_unknown_and_never_a_no():
     outputs, targets = encode(table.assign(hemorrhage=[NAN, 0, 1, 0]))
     assert outputs.classes == ("epidural", "subdural", "hemorrhage")
     assert targets[:, 0].tolist() == [1, 0, 1, 0]
+
+
+def test_the_classes_share_out_the_probability_of_any_finding():
+    outputs = encode_labels(["epidural", "none", "subdural"], None, lambda _: False)[0]
+    chances = np.array([[0.2, 0.6, 0.1, 0.2], [0.9, 0.1, 0.9, 0.2]])
+    expected = [[0.15, 0.8, 0.05], [0.3, 0.1, 0.6]]
+    np.testing.assert_allclose(outputs.class_probabilities(chances), expected)
+    assert outputs.decide(chances, np.full(4, 0.5)).tolist() == ["none", "subdural"]

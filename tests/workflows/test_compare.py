@@ -136,6 +136,16 @@ def test_an_external_test_set_shares_nothing_with_training(tmp_path, table):
         compare(training, models=QUICK, tests=[training], output=tmp_path / "out")
 
 
+def test_ids_that_the_test_set_shares_are_noted(tmp_path, table):
+    bags, y, _ = planted_bags(30)
+    training, other = table(bags, y), tmp_path / "other.csv"
+    pd.read_csv(table([bag + 1 for bag in bags[:8]], y[:8], "test")).replace(
+        "^test", "bags", regex=True
+    ).to_csv(other, index=False)
+    found = compare(training, models=QUICK, tests=[other], output=tmp_path / "out")
+    assert any("8 of its IDs are also in the training data" in note for note in found.notes)
+
+
 def test_an_interrupted_comparison_goes_on(tmp_path, table, monkeypatch):
     data, perform = table(*planted_bags(30)[:2]), runs._perform
 

@@ -232,6 +232,8 @@ def test_what_predict_leaves_gives_the_decision_and_the_training_scans(cli, tmp_
     assert unseen == pytest.approx(roc_auc_score(y[40:], model.predict_proba(bags[40:])[:, 0]))
     assert (out / "worklist.html").read_text() == worklist
     assert "<b>x" not in (out / "report.html").read_text()
+    predict(model, tmp_path / "bags.csv", out, pictures=False)
+    assert not (out / "worklist.html").exists()
     with pytest.raises(BagwiseError, match="cannot be the positive class"):
         evaluate(
             out / "predictions.csv", labels=sheet, output=out, columns=Columns(positive="normal")

@@ -72,7 +72,7 @@ def compare(
     from bagwise.workflows.compare import compare
     from bagwise.workflows.plan import parse_grid
 
-    with progress():
+    with progress(resumes=True):
         found = compare(
             data,
             output=output,

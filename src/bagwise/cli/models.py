@@ -7,7 +7,7 @@ from bagwise.cli.output import say
 
 def models(
     name: Annotated[
-        str | None, Argument(metavar="[NAME]", help="Explain this model and its settings.")
+        str | None, Argument(metavar="NAME", help="Explain this model and its settings.")
     ] = None,
 ) -> None:
     """List every model with its source and settings."""

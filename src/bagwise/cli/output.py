@@ -20,7 +20,7 @@ def say(text: str, *, error: bool = False) -> None:
 
 
 @contextmanager
-def progress(*, shown: bool = True) -> Iterator[None]:
+def progress(*, shown: bool = True, resumes: bool = False) -> Iterator[None]:
     """Bars on a terminal; in a log, a plain line now and then."""
     from rich import progress as bars
     from rich.console import Console
@@ -50,6 +50,10 @@ def progress(*, shown: bool = True) -> Iterator[None]:
     try:
         with shown_on(display):
             yield
+    except KeyboardInterrupt:
+        if shown and resumes:
+            say("Interrupted. The same command goes on from the work that was saved.", error=True)
+        raise
     finally:
         over.set()
 

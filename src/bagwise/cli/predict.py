@@ -28,7 +28,7 @@ def predict(
     from bagwise.workflows.predict import predict as workflow
     from bagwise.workflows.results import PREDICTIONS, REPORT
 
-    with progress():
+    with progress(resumes=True):
         done = workflow(
             model,
             data,

@@ -45,7 +45,7 @@ def train(
         "target_sensitivity": target_sensitivity,
     }
     settings = training_settings(config, assignments or [], flags)
-    with progress(shown=is_first_process()):
+    with progress(shown=is_first_process(), resumes=True):
         done = workflow(
             data,
             output,
@@ -60,10 +60,11 @@ def train(
         return
     noun = "scans" if done.cohort.task else "bags"
     say(f"Trained {done.model.name} on {len(done.cohort.ids):,} {noun}.")
+    say(f"Labels: {', '.join(done.cohort.names)}.")
     if done.held_out:
         auc = done.held_out.metrics["auc"]
         say(f"AUC on the {done.held_out.count:,} {noun} held out for validation: {auc}.")
-    if done.model.target_sensitivity:
+    if done.model.target_sensitivity and done.model.outputs_.kind != "multiclass":
         say(f"Threshold: {done.model.threshold_:.3g}.")
     for note in done.notes:
         say(f"Note: {note}")

@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bagwise.errors import BagwiseError
 from bagwise.experiments.answers import Answers
 from bagwise.experiments.dataset import Dataset
 from bagwise.experiments.folds import Split, given_splits, random_splits
@@ -113,13 +115,20 @@ def cross_validate(
         seed: Of the drawn folds. The model's own seed is its `random_state`.
         keep: A folder for finished folds, which a later call with the same inputs reuses.
     """
+    if not isinstance(model, BagClassifier):
+        raise BagwiseError(
+            "cross_validate takes a model from bagwise.make_model. For a search or a pipeline, "
+            "use scikit-learn's own, with groups."
+        )
+    if not isinstance(folds, Integral | Iterable):
+        raise BagwiseError("folds is a number of folds, or each bag's fold. It takes no splitter.")
     data = Dataset.of(bags, y, groups, model)
     if isinstance(folds, Iterable):
         splits, moved = given_splits(data, folds)
         if len(moved):
             warnings.warn(f"Bags {moved.tolist()} moved to their patient's fold.", stacklevel=2)
     else:
-        splits = random_splits(data, folds, seed=seed)
+        splits = random_splits(data, int(folds), seed=seed)
     runs = [Run(model, split) for split in splits]
     outcomes = run_all(runs, data, keep=Path(keep) if keep else None)
     return OutOfFold.pool(data, splits, [outcome.answers[0] for outcome in outcomes])

@@ -14,7 +14,7 @@ from bagwise.imaging.cache import cached_bags, digest
 from bagwise.imaging.task import Task
 from bagwise.io.scan import Scan
 from bagwise.models.base import Bag, BagClassifier
-from bagwise.models.inputs import groups_for, scans_in
+from bagwise.models.inputs import groups_for, listed_bags, scans_in
 from bagwise.models.targets import Outputs, encode_labels
 from bagwise.stats.splits import link_groups
 
@@ -52,7 +52,7 @@ class Dataset:
         Args:
             training: How many of the bags come before those of an external test set.
         """
-        listed: list[Any] = list(bags)
+        listed, _ = listed_bags(bags, None)
         patients = groups_for(listed, y, groups)
         held: Bags | list[Scan]
         if scans := scans_in(listed):

@@ -26,3 +26,8 @@ def truth_of(label: object) -> bool | None:
     """Whether a label plainly means positive or negative; None for any other word."""
     word = plain_label(label)
     return True if word in _POSITIVE else False if word in _NEGATIVE else None
+
+
+def label_meaning(label: object) -> bool | str:
+    """Equal for all spellings of one label, as `Yes` and `1.0` are."""
+    return plain_label(label) if (truth := truth_of(label)) is None else truth

@@ -27,6 +27,7 @@ from bagwise.models.inputs import (
     Bag,
     features_of_shape,
     groups_for,
+    listed_bags,
     scans_in,
     task_with,
     training_bags,
@@ -96,7 +97,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         """
         checked_settings(type(self), self.get_params(deep=False))
         self.__dict__.pop("decision_", None)
-        listed = list(bags)
+        listed, feature_names = listed_bags(bags, None)
         scans = scans_in(listed)
         self.task_ = self.task_for(scans) if scans else None
         outputs, targets = encode_labels(y, self.pos_label, (self.task_ or Task).names_any)
@@ -108,7 +109,9 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
             )
         prepared, digests = training_bags(listed, self.task_)
         linked = link_groups(patients, digests, [scan.patient for scan in scans])
-        return self.fit_prepared(TrainingSet(prepared, targets, linked, np.array(digests)), outputs)
+        self.fit_prepared(TrainingSet(prepared, targets, linked, np.array(digests)), outputs)
+        self.feature_names_ = feature_names
+        return self
 
     def fit_prepared(self, data: TrainingSet, outputs: Outputs, *, calibrate: bool = True) -> Self:
         """`fit` after its checks, for models that train other models on parts of their data."""
@@ -126,6 +129,10 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         if held_out is not None and calibrate:
             decision, notes = Decision.fit(held_out, data.targets, self.target_sensitivity)
             self.notes_ += notes
+            if self.target_sensitivity and outputs.kind == "multiclass":
+                self.notes_.append(
+                    "The likeliest class is called, whatever the target sensitivity."
+                )
         self.decision_ = decision
         return self
 
@@ -190,7 +197,9 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         return np.array([answer.prediction for answer in answers])
 
     def score(self, bags: Iterable[Bag], y: Any, sample_weight: Any = None) -> float:
-        return float(accuracy_score(y, self.predict(bags), sample_weight=sample_weight))
+        """The accuracy. Labels count as equal in any spelling, so `"1"` is `1`."""
+        called, truth = self.predict(bags), self.outputs_.in_own_words(y)
+        return float(accuracy_score(truth, called, sample_weight=sample_weight))
 
     def instance_scores(self, bags: Iterable[Bag]) -> list[np.ndarray]:
         """One array a bag, in [0, 1]: each instance's evidence for the positive class."""
@@ -208,7 +217,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
     def explain_all(self, bags: Iterable[Bag]) -> list[Explanation]:
         """`explain` for many bags, without pictures and heat maps, whose memory would add up."""
         self._require_fitted()
-        listed = list(bags)
+        listed, _ = listed_bags(bags, self.feature_names_)
         if scans := scans_in(listed):
             return list(spread(self._explain_briefly, scans, "Predicting"))
         features = features_of_shape(listed, self.instance_shape_)
@@ -234,7 +243,9 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         self._require_fitted()
         if isinstance(bag, Scan):
             return self.cut(bag).data
-        return features_of_shape([bag], self.instance_shape_)[0]
+        return features_of_shape(listed_bags([bag], self.feature_names_)[0], self.instance_shape_)[
+            0
+        ]
 
     def _explain_briefly(self, scan: Scan) -> Explanation:
         try:

@@ -58,7 +58,8 @@ class Decision:
             which = f" {skipped} of the outputs" if targets.shape[1] > 1 else ""
             notes.append(
                 f"Too few scans to calibrate{which}: that takes {FEWEST_PER_CLASS} held-out scans "
-                "of each class. The probabilities are the model's own and the threshold is 0.5."
+                "of each class. The probabilities are the model's own and the threshold is 0.5"
+                f"{'' if sensitivity is None else ', whatever the target sensitivity'}."
             )
         return decision, notes
 

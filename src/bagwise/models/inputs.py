@@ -1,5 +1,6 @@
 """Users' bags and task settings, checked and made ready for a model."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any
 
@@ -10,10 +11,35 @@ from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
 from bagwise.imaging.cache import CachedBags, cached_bags, digest
 from bagwise.imaging.task import Task
+from bagwise.io.features.bags import FeatureBags, column_order
 from bagwise.io.scan import Scan
 from bagwise.models.settings import invalid_setting, unknown_setting
 
 Bag = np.ndarray | Scan
+
+
+def listed_bags(
+    bags: Iterable[Any], wanted: list[str] | None
+) -> tuple[list[Any], list[str] | None]:
+    """The bags as a list, and their features' names. Named features come in the `wanted` order."""
+    if isinstance(bags, Scan):
+        raise BagwiseError("This takes a list of scans. Pass [scan], or call explain(scan).")
+    if isinstance(bags, str | os.PathLike):
+        raise BagwiseError(f"Read {bags} first, with bagwise.read_scans or bagwise.read_bags.")
+    listed = list(bags)
+    if isinstance(bags, FeatureBags) and bags.are_named:
+        headings = [tuple(bags.feature_names)] * len(listed)
+    else:
+        headings = [tuple(getattr(bag, "columns", ())) for bag in listed]
+    distinct = set(headings)
+    if not listed or not all(own and all(isinstance(n, str) for n in own) for own in distinct):
+        return listed, None
+    wanted = wanted or list(headings[0])
+    if distinct == {tuple(wanted)}:
+        return listed, wanted
+    orders = {own: column_order(wanted, own, "A bag") for own in distinct}
+    pairs = zip(listed, headings, strict=True)
+    return [np.asarray(bag)[:, orders[own]] for bag, own in pairs], wanted
 
 
 def scans_in(bags: Sequence[Bag]) -> list[Scan]:
@@ -54,7 +80,10 @@ def groups_for(bags: Sized, labels: Sized, groups: Iterable[Any] | None) -> list
 
 def features_of_shape(bags: Sequence[Any], instance_shape: tuple[int, ...]) -> Bags:
     if len(instance_shape) > 1:
-        raise BagwiseError("This model was trained on images. Give it scans, not feature bags.")
+        raise BagwiseError(
+            "This model was trained on images. Give it scans from bagwise.read_scans, not feature "
+            "bags: one to explain, or a list to the other methods."
+        )
     features = Bags.of_features(bags)
     if features.instances.shape[1:] != instance_shape:
         raise BagwiseError(

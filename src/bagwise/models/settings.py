@@ -32,7 +32,7 @@ def checked_settings(model: type, settings: Mapping[str, Any]) -> dict[str, Any]
 
 def unknown_setting(name: str, owner: str, known: Iterable[str]) -> BagwiseError:
     choices = sorted(known)
-    close = difflib.get_close_matches(name, choices, n=1)
+    close = difflib.get_close_matches({"seed": "random_state"}.get(name, name), choices, n=1)
     hint = f"Did you mean {close[0]}?" if close else f"Its settings: {', '.join(choices)}."
     return BagwiseError(f"{owner} has no setting {name!r}. {hint}")
 

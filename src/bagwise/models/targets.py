@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from bagwise.errors import BagwiseError
-from bagwise.io.outcomes import truth_of
+from bagwise.io.outcomes import label_meaning, truth_of
 
 Label = bool | int | float | str
 _NO_FINDING = {"none", "normal", "healthy", "control", "benign"}
@@ -40,6 +40,14 @@ class Outputs:
         plain = [c for c in self.classes if truth_of(c) is False or str(c).lower() in _NO_FINDING]
         return plain[0] if self.kind == "multiclass" and len(plain) == 1 else None
 
+    def in_own_words(self, y: Any) -> Any:
+        """Labels with each other spelling of a class replaced by the class."""
+        if self.kind == "multilabel":
+            return y
+        own = {label_meaning(label): label for label in self.classes}
+        given = np.ravel(y).tolist()
+        return [v if v in self.classes else own.get(label_meaning(v), v) for v in given]
+
     def explained(self, logits: np.ndarray) -> int:
         """The output that instance scores speak for: any finding, else the likeliest class."""
         has_no_negative = self.kind == "multiclass" and self.negative is None
@@ -50,7 +58,13 @@ class Outputs:
         if self.kind == "multilabel":
             return outputs[:, 1:]
         if self.kind == "multiclass":
-            return outputs[:, 1:] / outputs[:, 1:].sum(axis=1, keepdims=True)
+            # Output 0 divides the whole between no finding and the findings.
+            is_negative = np.array([label == self.negative for label in self.classes])
+            findings = np.where(is_negative, 0, outputs[:, 1:])
+            shares = findings / findings.sum(axis=1, keepdims=True)
+            if self.negative is None:
+                return shares
+            return np.where(is_negative, 1 - outputs[:, :1], outputs[:, :1] * shares)
         is_positive = np.array([label == self.positive for label in self.classes])
         return np.where(is_positive, outputs, 1 - outputs)
 
@@ -59,7 +73,7 @@ class Outputs:
         if self.kind == "multilabel":
             return (outputs[:, 1:] >= thresholds[1:]).astype(int)
         if self.kind == "multiclass":
-            return np.array(self.classes)[outputs[:, 1:].argmax(axis=1)]
+            return np.array(self.classes)[self.class_probabilities(outputs).argmax(axis=1)]
         return np.array([self.negative, self.positive])[(outputs[:, 0] >= thresholds[0]) * 1]
 
 

@@ -15,6 +15,7 @@ from bagwise.stats.curves import Curve
 
 _UNIT = (-0.015, 1.015)
 _LONGEST_NAME = 44
+_NARROWEST_AXIS = 0.05
 
 
 @styled
@@ -114,6 +115,10 @@ def runs_chart(runs: Mapping[str, np.ndarray], means: Mapping[str, float], label
         axes.vlines(means[name], row - 0.34, row + 0.34, color=POSITIVE, linewidth=2)
     axes.set_yticks(range(len(runs)), [_short(name, 2 * _LONGEST_NAME) for name in runs])
     axes.set_ylim(len(runs) - 0.5, -0.5)
+    low, high = axes.get_xlim()
+    # A near tie must not fill the width.
+    margin = max(0, _NARROWEST_AXIS - (high - low)) / 2
+    axes.set_xlim(low - margin, high + margin)
     return as_svg(axes.figure)
 
 

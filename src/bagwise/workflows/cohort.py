@@ -12,6 +12,7 @@ from bagwise.files import PathLike
 from bagwise.imaging.tasks import TASK_NAMES, task_class
 from bagwise.io.features import is_feature_data
 from bagwise.io.identity import Identity
+from bagwise.io.pictures import PictureScan
 from bagwise.io.wording import some_of
 from bagwise.workflows.options import Columns, Reading
 from bagwise.workflows.patients import patient_groups, patient_notes
@@ -84,6 +85,8 @@ def load_cohort(
     )
     if joined is None:
         raise BagwiseError(f"{data} holds no labels. Name a sheet of them with --labels.")
+    if not len(joined.bags) and any(isinstance(bag, PictureScan) for bag in found.bags):
+        joined.notes.append("A folder of pictures is one scan, unless you give --task tiles.")
     some_required(joined, labels or data)
     refused = {}
     if found.are_scans:

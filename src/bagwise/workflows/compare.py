@@ -144,8 +144,13 @@ def _scans(study: Study, cohort: Cohort, bags: np.ndarray) -> Scans:
 
 
 def _cohort_notes(cohorts: Sequence[Cohort]) -> list[str]:
-    return [
-        f"Test {number}: {note}" if number else note
-        for number, cohort in enumerate(cohorts)
-        for note in cohort.notes
-    ]
+    notes = list(cohorts[0].notes)
+    for number, test in enumerate(cohorts[1:], start=1):
+        notes += [f"Test {number}: {note}" for note in test.notes]
+        # Cohorts often number their scans alike, so equal IDs alone leave nothing out.
+        if shared := len(set(test.ids) & set(cohorts[0].ids)):
+            notes.append(
+                f"Test {number}: {shared:,} of its IDs are also in the training data. If they are "
+                "the same scans, the figures are too good: name the patients with --group-column."
+            )
+    return notes

@@ -4,21 +4,17 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
 from bagwise.files import PathLike
 from bagwise.io.features import FeatureBags, is_feature_data, read_bags
-from bagwise.io.features.folder import bag_files
+from bagwise.io.features.bags import column_order
 from bagwise.io.identity import Identity
 from bagwise.io.scan import Scan
 from bagwise.io.wording import some_of
 from bagwise.workflows.options import Reading
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +50,6 @@ class Data:
     def are_scans(self) -> bool:
         return not isinstance(self.bags, FeatureBags)
 
-    @property
-    def labels(self) -> list[str] | None:
-        """The labels that came with feature bags, as written."""
-        return self.bags.labels if isinstance(self.bags, FeatureBags) else None
-
     @cached_property
     def identities(self) -> list[Identity]:
         if not isinstance(self.bags, FeatureBags):
@@ -79,8 +70,9 @@ def read_data(
     reading = reading or Reading()
     if is_feature_data(path):
         bags = read_bags(path, id_column=id_column, set_aside=set_aside)
-        named = Path(path).suffix.lower() != ".arff" and not bag_files(Path(path))
-        return Data(bags.ids, bags, list(bags.notes), bags.feature_names if named else None)
+        return Data(
+            bags.ids, bags, list(bags.notes), bags.feature_names if bags.are_named else None
+        )
     scans: Sequence[Scan]
     if task == "tiles":
         from bagwise.io.slides import read_slides
@@ -100,17 +92,3 @@ def read_data(
 
         scans = with_masks(scans, reading.masks)
     return Data([scan.id for scan in scans], scans, notes)
-
-
-def column_order(wanted: Sequence[str], given: Sequence[str], source: object) -> list[int]:
-    """Where each wanted name stands among the given ones. Letter case counts only if it must."""
-    keys, columns = list(wanted), list(given)
-    if all(len(set(map(str.casefold, names))) == len(names) for names in (wanted, given)):
-        keys, columns = ([name.casefold() for name in names] for names in (wanted, given))
-    places = {name: place for place, name in enumerate(columns)}
-    if missing := [name for name, key in zip(wanted, keys, strict=True) if key not in places]:
-        raise BagwiseError(
-            f"{source} lacks features that the model is trained on: {some_of(missing)}. It has "
-            f"{some_of(given)}. Make the features in the same way, and name them as in training."
-        )
-    return [places[key] for key in keys]

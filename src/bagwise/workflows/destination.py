@@ -5,9 +5,8 @@ from pathlib import Path
 
 from bagwise.errors import BagwiseError
 from bagwise.files import PathLike, atomic_path
-from bagwise.workflows.results import REPORT, RUN
+from bagwise.workflows.results import REPORT, RUN, WORKLIST
 
-WORKLIST = "worklist.html"
 _WORKLIST_TITLE = b"<title>Predictions"
 
 

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 PREDICTIONS, SLICES, INSTANCES = "predictions.csv", "slices.csv", "instances.csv"
 REPORT, RUN, EMBEDDINGS = "report.html", "run.json", "embeddings.safetensors"
 RESULTS = (PREDICTIONS, REPORT, SLICES, INSTANCES, EMBEDDINGS, RUN)
+WORKLIST = "worklist.html"
+"""Where the report is kept when another command writes its own into the folder."""
 
 _FORMAT = "bagwise predict 1"
 
@@ -101,7 +103,7 @@ def write_run(run: Run, details: Details) -> None:
 
 
 def _remove_results(folder: Path) -> None:
-    ours = RESULTS if read_run(folder / PREDICTIONS) else (PREDICTIONS,)
+    ours = (*RESULTS, WORKLIST) if read_run(folder / PREDICTIONS) else (PREDICTIONS,)
     try:
         for name in ours:
             (folder / name).unlink(missing_ok=True)

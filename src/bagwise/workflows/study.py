@@ -13,6 +13,7 @@ from bagwise.experiments.dataset import Dataset
 from bagwise.experiments.folds import Split, external_splits, given_splits, random_splits
 from bagwise.files import PathLike
 from bagwise.imaging.cache import refusals
+from bagwise.io.features.bags import column_order
 from bagwise.io.identity import Identity
 from bagwise.io.scan import Scan
 from bagwise.io.sheet_columns import named_column
@@ -21,7 +22,6 @@ from bagwise.io.wording import some_of
 from bagwise.models.base import BagClassifier
 from bagwise.reports.page import counted
 from bagwise.workflows.cohort import Cohort
-from bagwise.workflows.data import column_order
 from bagwise.workflows.plan import Plan
 
 

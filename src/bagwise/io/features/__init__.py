@@ -10,7 +10,7 @@ from bagwise.errors import BagwiseError
 from bagwise.files import PathLike
 from bagwise.io.features.bags import FeatureBags
 from bagwise.io.features.folder import bag_files, read_folder, write_folder
-from bagwise.io.outcomes import truth_of
+from bagwise.io.outcomes import label_meaning
 
 __all__ = [
     "FeatureBags",
@@ -60,6 +60,7 @@ def read_bags(
         else:
             table = sources.read_sheet(path, id_column, set_aside)
         bags = bags_of_table(table, path, id_column, set_aside)
+        bags = dataclasses.replace(bags, are_named=path.suffix.lower() != ".arff")
     return dataclasses.replace(bags, notes=bags.notes + label_copies(bags, bags.labels or []))
 
 
@@ -101,7 +102,7 @@ def label_copies(bags: FeatureBags, labels: Sequence[str]) -> list[str]:
     Args:
         labels: One for each bag, `""` where it is unknown.
     """
-    labels = [label if truth_of(label) is None else str(truth_of(label)) for label in labels]
+    labels = [str(label_meaning(label)) for label in labels]
     known = np.flatnonzero([label != "" for label in labels])
     if len(known) < _FEWEST_BAGS_FOR_A_LEAK:
         return []

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from bagwise.bags import Bags
+from bagwise.errors import BagwiseError
+from bagwise.io.wording import some_of
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -18,6 +20,7 @@ class FeatureBags(Sequence[np.ndarray]):
         groups: Each bag's patient, likewise.
         columns: Every column that is no feature and has one value a bag, as text by its heading:
             the bag's ID, its label, its patient, its fold and so on.
+        are_named: False where the source has no headings, so that `feature_names` only count.
         notes: What the user should know, such as that a feature copies the label.
     """
 
@@ -27,6 +30,7 @@ class FeatureBags(Sequence[np.ndarray]):
     labels: list[str] | None = field(default=None, repr=False)
     groups: list[str] | None = field(default=None, repr=False)
     columns: Mapping[str, list[str]] = field(default_factory=dict, repr=False)
+    are_named: bool = field(default=False, repr=False)
     notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -48,3 +52,17 @@ def label_text(value: object) -> str:
     if isinstance(value, float | np.floating):
         return "" if np.isnan(value) else f"{value:g}"
     return str(value)
+
+
+def column_order(wanted: Sequence[str], given: Sequence[str], source: object) -> list[int]:
+    """Where each wanted name stands among the given ones. Letter case counts only if it must."""
+    keys, columns = list(wanted), list(given)
+    if all(len(set(map(str.casefold, names))) == len(names) for names in (wanted, given)):
+        keys, columns = ([name.casefold() for name in names] for names in (wanted, given))
+    places = {name: place for place, name in enumerate(columns)}
+    if missing := [name for name, key in zip(wanted, keys, strict=True) if key not in places]:
+        raise BagwiseError(
+            f"{source} lacks features that the model is trained on: {some_of(missing)}. It has "
+            f"{some_of(given)}. Make the features in the same way, and name them as in training."
+        )
+    return [places[key] for key in keys]

@@ -12,7 +12,7 @@ from bagwise.errors import BagwiseError
 from bagwise.io.csv_text import unguard
 from bagwise.io.features.bags import FeatureBags
 from bagwise.io.identity import natural_key
-from bagwise.io.outcomes import truth_of
+from bagwise.io.outcomes import label_meaning
 from bagwise.io.tables import find_column, heading_key, to_numbers
 
 BAG = ("bag", "bag_id", "bag_name", "scan", "scan_id", "slide", "slide_id", "id")
@@ -131,19 +131,17 @@ def _by_bag(column: pd.Series, owners: np.ndarray, count: int) -> tuple[list[str
     clashes = (
         int(row)
         for row in differing
-        if _meaning(words[codes[row]]) != _meaning(values[owners[row]])
+        if label_meaning(words[codes[row]]) != label_meaning(values[owners[row]])
     )
     return values, next(clashes, None)
 
 
-def _meaning(word: str) -> bool | str:
-    return word.casefold() if (truth := truth_of(word)) is None else truth
-
-
 def _unused_notes(unused: list[str], columns: dict[str, list[str]], label: str | None) -> list[str]:
-    labels = list(map(_meaning, columns.get(label or "", [])))
+    labels = list(map(label_meaning, columns.get(label or "", [])))
     copies = [
-        name for name in unused if labels and list(map(_meaning, columns.get(name, []))) == labels
+        name
+        for name in unused
+        if labels and list(map(label_meaning, columns.get(name, []))) == labels
     ]
     notes = [f"The column {name!r} only copies the label, and is not used." for name in copies]
     if rest := [name for name in unused if name not in copies]:
