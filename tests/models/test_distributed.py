@@ -1,4 +1,4 @@
-"""Two processes under torchrun, on the loopback interface, against one."""
+"""Two processes under torchrun or srun, on the loopback interface, against one."""
 
 import os
 import socket
@@ -19,6 +19,13 @@ from tests.support.centroid import planted_bags
 from tests.support.distributed import FEATURES, bleed_net, fits
 from tests.support.training import assert_same_model, weights
 
+ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -27,14 +34,12 @@ def folder(tmp_path_factory):
     folder, (bags, y, _) = tmp_path_factory.mktemp("torchrun"), planted_bags(30)
     ids = [f"bag-{number}" for number in range(30)]
     write_bags(folder / "bags.csv", ids, bags, columns={"label": list(map(str, y))})
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    address = ["--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"]
+    address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}", "--local-addr=127.0.0.1"]
     subprocess.run(
         [*torchrun, *address, "-m", "tests.support.distributed", folder],
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""},
+        env=os.environ | ON_LOOPBACK,
         check=True,
         timeout=240,
     )
@@ -82,6 +87,33 @@ def test_one_process_writes_and_both_resume(folder):
     assert {(folder / rank / "resumed").read_text() for rank in "01"} == {"[(1, 1), (1, 2)]"}
     alone = train(folder / "bags.csv", folder / "alone", model="att-mil", settings=FEATURES)
     assert_close(load_model(folder / "0" / "trained"), alone.model)
+
+
+def test_the_tasks_of_an_srun_train_one_model(folder):
+    """With the variables that SLURM 22.05 sets for `srun -n 2` in an interactive job."""
+    step = {
+        **dict.fromkeys(["SLURM_NTASKS", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"], "2"),
+        "SLURM_STEP_NUM_NODES": "1",
+        "SLURM_STEP_NODELIST": "127.0.0.1",
+        "SLURM_NODEID": "0",
+        "SLURM_JOB_NAME": "interactive",
+        "MASTER_PORT": str(free_port()),
+    }
+    settings = [f"--set={name}={value}" for name, value in FEATURES.items()]
+    command = [sys.executable, "-m", "bagwise", "train", folder / "bags.csv", "--model=att-mil"]
+    tasks = [
+        subprocess.Popen(
+            [*command, *settings, "-o", folder / "srun"],
+            env=os.environ | ON_LOOPBACK | step | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for rank in "01"
+    ]
+    printed = [task.communicate(timeout=120)[0] for task in tasks]
+    assert [task.returncode for task in tasks] == [0, 0]
+    assert [text.count("Trained") for text in printed] == [1, 0]
+    assert_same_model(load_model(folder / "srun"), load_model(folder / "0" / "trained"))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 import torch
 
 from bagwise.errors import BagwiseError
-from bagwise.models.processes import is_worker, launched_processes
+from bagwise.models.processes import is_worker, launched_processes, under_torchrun
 from bagwise.parallel import cores
 
 if TYPE_CHECKING:
@@ -44,12 +44,26 @@ def fabric_for(device: Device) -> "Fabric":
 @cache
 def _fabric(accelerator: str, nodes: int, devices: int) -> "Fabric":
     from lightning_fabric import Fabric
-    from lightning_fabric.plugins.environments import LightningEnvironment
+    from lightning_fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+
+    from bagwise.models.slurm import SrunStep
 
     logging.getLogger("lightning_fabric").setLevel(logging.ERROR)
     if nodes * devices == 1:
         return Fabric(accelerator=accelerator, devices=1, plugins=[LightningEnvironment()])
-    fabric = Fabric(accelerator=accelerator, strategy="ddp", devices=devices, num_nodes=nodes)
+    if accelerator == "cuda" and (gpus := torch.cuda.device_count()) < devices:
+        raise BagwiseError(
+            f"A node's {devices} processes must each see {devices} GPUs, and this one sees {gpus}. "
+            "Start fewer, give srun --gpus-per-node, or use --set device=cpu."
+        )
+    launcher = TorchElasticEnvironment() if under_torchrun() else SrunStep()
+    fabric = Fabric(
+        accelerator=accelerator,
+        strategy="ddp",
+        devices=devices,
+        num_nodes=nodes,
+        plugins=[launcher],
+    )
     fabric.launch()
     return fabric
 

@@ -11,14 +11,21 @@ def is_worker() -> bool:
     return in_thread or multiprocessing.parent_process() is not None
 
 
+def under_torchrun() -> bool:
+    return "LOCAL_WORLD_SIZE" in os.environ
+
+
 def launched_processes() -> tuple[int, int]:
     """Nodes, and processes on each. Workers train alone, wherever they run."""
     environment = os.environ
     if is_worker():
         return 1, 1
-    if "LOCAL_WORLD_SIZE" in environment:
+    if under_torchrun():
         local = int(environment["LOCAL_WORLD_SIZE"])
         return int(environment["WORLD_SIZE"]) // local, local
+    # A shell from `srun --pty` is the one task that runs, however many were asked for.
+    if "SLURM_PTY_PORT" in environment and os.isatty(0):
+        return 1, 1
     # Only srun sets these. A batch script alone has SLURM_NTASKS, but just one process.
     nodes = int(environment.get("SLURM_STEP_NUM_NODES", 1))
     return nodes, int(environment.get("SLURM_STEP_NUM_TASKS", 1)) // nodes
