@@ -13,7 +13,7 @@ from torchmil.models import ABMIL
 
 import bagwise
 
-BAGS, FEATURES, WIDTH, BATCH, EPOCHS, ROUNDS = 1000, 2048, 128, 16, 8, 3
+BAGS, FEATURES, WIDTH, BATCH, EPOCHS, ROUNDS = 1000, 2048, 128, 16, 8, 7
 
 
 def torchmil_epoch(bags, y):

@@ -31,7 +31,7 @@ _TRAIN = """
 import sys, time, bagwise
 folder, count = sys.argv[1], int(sys.argv[2])
 scans = bagwise.read_scans(f"{folder}/copies")[:count]
-for epochs in (1, 1, 4):
+for epochs in map(int, sys.argv[3:]):
     model = bagwise.make_model("att-gp", task="hemorrhage", epochs=epochs, validation_fraction=0)
     started = time.perf_counter()
     model.fit(scans, [0, 1] * (count // 2))
@@ -85,8 +85,9 @@ def main():
         write_copies(scan, folder / "copies", COPIES)
         write_copies(scan, folder / "one", 1)
         os.sync()
-        output, _, memory = measured(sys.executable, "-c", _TRAIN, folder, TRAINING_COPIES)
-        _, one_epoch, four_epochs = map(float, output.split())
+        train = [sys.executable, "-c", _TRAIN, folder, TRAINING_COPIES]
+        memory = measured(*train, 4)[2]
+        _, one_epoch, four_epochs = map(float, measured(*train, 1, 1, 4)[0].split())
         row("att-gp, train", "train", (four_epochs - one_epoch) / 3 / TRAINING_COPIES, memory)
         command = [sys.executable, "-m", "bagwise", "predict"]
         for title, model in {"att-gp": folder / "att-gp.bagwise", "starter": "starter"}.items():
