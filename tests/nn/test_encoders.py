@@ -1,5 +1,7 @@
 """The tuned encoders against the plain networks that they stand for."""
 
+import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from threading import get_ident
 
@@ -9,6 +11,7 @@ from torch import nn
 from torch.nn.functional import max_pool2d
 
 from bagwise.nn.augment import augment
+from bagwise.nn.chunks import on_cores
 from bagwise.nn.dropout import Dropout
 from bagwise.nn.encoders import NORMS, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
 from bagwise.nn.evidence import SmoothAlongScan
@@ -162,7 +165,7 @@ def test_a_large_batch_of_features_gives_what_its_parts_give():
 
 @pytest.mark.parametrize("stored_pixels", [0, 3 * 32**2, 2**20])
 def test_threads_change_no_gradient_and_no_dropout(stored_pixels, request):
-    cnn, x = with_trained_norms(PaperCNN(1, 32, 0.3), lowest_scale=-2), images(7, 1, 32, 32)
+    cnn, x = with_trained_norms(PaperCNN(1, 32, 0.3), lowest_scale=-2), images(17, 1, 32, 32)
     limits = {"chunk_pixels": 2 * 32**2, "stored_pixels": stored_pixels}
     encoder, seen = ImageEncoder(cnn, nn.Flatten(), cnn.width, **limits).train(), set()
     cnn.register_forward_pre_hook(lambda *_: seen.add((get_ident(), torch.get_num_threads())))
@@ -181,3 +184,12 @@ def test_threads_change_no_gradient_and_no_dropout(stored_pixels, request):
     assert {threads for _, threads in seen} == {1}
     assert torch.get_num_threads() == 3
     assert_all_close(in_turn, by_autograd)
+
+
+def test_no_library_starts_threads_inside_the_cores_threads(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    (info,) = set(on_cores(lambda _: torch.__config__.parallel_info(), range(8)))
+    assert set(re.findall(r"get_(?:num|max)_threads\(\) : (\d+)", info)) == {"1"}
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(torch.get_num_threads).result() == 2

@@ -7,20 +7,27 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from threading import Barrier
 from typing import Any, TypeVar
 
 import torch
-from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+_FEWEST_CHUNKS = 8
+
+
+def worth_sharing(chunks: int) -> bool:
+    """Fewer chunks are quicker in turn, each on all the cores."""
+    return chunks >= max(_FEWEST_CHUNKS, torch.get_num_threads() / 2)
+
 
 def on_cores(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """`map` over as many threads as PyTorch may use, with the caller's gradient mode."""
     threads, with_gradients = torch.get_num_threads(), torch.is_grad_enabled()
-    if min(threads, len(items)) < 2:
+    if threads < 2:
         return map(work, items)
 
     def run(item: T) -> R:
@@ -33,18 +40,22 @@ def on_cores(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """Kept, because each new thread would get a heap of its own, and a fork has no threads."""
-    return ThreadPoolExecutor(threads, initializer=_keep_to_one_core)
+    pool, all_started = ThreadPoolExecutor(threads), Barrier(threads)
 
+    def keep_to_one_core(_: int) -> None:
+        torch.get_num_threads()  # A thread's first call resets its limit.
+        torch.set_num_threads(1)
+        all_started.wait()
 
-def _keep_to_one_core() -> None:
-    """OpenMP's limit holds for this thread alone; `torch.set_num_threads` binds later ones too."""
-    torch.get_num_threads()  # A thread's first call resets its limit.
-    threadpool_limits(1, user_api="openmp")
+    list(pool.map(keep_to_one_core, range(threads)))
+    # The last call is also the default of every later thread.
+    torch.set_num_threads(threads)
+    return pool
 
 
 def joined_on_cores(parts: Sequence[Tensor], module: nn.Module) -> Tensor:
     """`torch.cat` of a module's outputs, whose backward passes then run `on_cores`."""
-    if len(parts) == 1 or not parts[0].requires_grad:
+    if not parts[0].requires_grad:
         return torch.cat(list(parts))
     return _Joined.apply(parts, *(p for p in module.parameters() if p.requires_grad))
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d
 from torch.utils.checkpoint import checkpoint
 
-from bagwise.nn.chunks import joined_on_cores, on_cores
+from bagwise.nn.chunks import joined_on_cores, on_cores, worth_sharing
 from bagwise.nn.dropout import Dropout, dropout_seeded
 from bagwise.nn.pooling import OverPixels
 
@@ -126,7 +126,7 @@ class ImageEncoder(Encoder):
     def forward(self, images: Tensor) -> Encoded:
         pixels = images[0, 0].numel()
         chunks = images.split(max(1, (2**24 if images.is_cuda else self.chunk_pixels) // pixels))
-        shares = images.is_cpu and self.shares_out_chunks
+        shares = images.is_cpu and self.shares_out_chunks and worth_sharing(len(chunks))
         seeds = torch.randint(2**62, [len(chunks)]).tolist() if self.training else [0] * len(chunks)
 
         def seeded(chunk: Tensor, seed: int) -> Encoded:
