@@ -12,7 +12,7 @@ import pytest
 import bagwise
 from bagwise.io.csv_text import write_csv
 from bagwise.io.features import write_bags
-from bagwise.models import loop
+from bagwise.models import bleed_net, loop
 from bagwise.synthetic import femurs, heads, slides
 
 ROOT = Path(__file__).parents[1]
@@ -30,6 +30,8 @@ def _short_training():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loop.Loop, "__init__", shortened)
+        # Workers would import the loop anew, at its full length.
+        patch.setattr(bleed_net, "has_cores_for_workers", lambda: False)
         yield
 
 
@@ -40,6 +42,11 @@ def examples(tmp_path_factory, _short_training):
     heads.write_sheets(folder, truths)
     rows = [[t.id, t.label, "FM"[n // 6], n // 2 % 3] for n, t in enumerate(truths)]
     write_csv(folder / "labels.csv", ["scan", "hemorrhage", "sex", "fold"], rows)
+    kinds = {
+        t.id: ["none", ("epidural", "subdural")[n // 6]][t.label] for n, t in enumerate(truths)
+    }
+    rows = [[id_, k, k != "none", k == "epidural", k == "subdural"] for id_, k in kinds.items()]
+    write_csv(folder / "subtypes.csv", ["scan", "kind", "hemorrhage", "epidural", "subdural"], rows)
     model = bagwise.make_model("auto", task="hemorrhage", members=1)
     model.fit(bagwise.read_scans(folder / "export"), [truth.label for truth in truths])
     model.save(folder / "model.bagwise")
