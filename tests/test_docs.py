@@ -31,7 +31,7 @@ def _short_training():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loop.Loop, "__init__", shortened)
         # Workers would import the loop anew, at its full length.
-        patch.setattr(bleed_net, "has_cores_for_workers", lambda: False)
+        patch.setattr(bleed_net, "has_cores_for_workers", lambda _: False)
         yield
 
 

@@ -32,7 +32,7 @@ def _one_thread_each(tmp_path, monkeypatch):
 
 def use_workers(monkeypatch):
     monkeypatch.setattr(bleed_net, "_STEPS_WORTH_WORKERS", 0)
-    monkeypatch.setattr(bleed_net, "has_cores_for_workers", lambda: True)
+    monkeypatch.setattr(bleed_net, "has_cores_for_workers", lambda _: True)
 
 
 @pytest.mark.parametrize("after", [0, 3])

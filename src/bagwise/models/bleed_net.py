@@ -105,11 +105,12 @@ class BleedNet(NeuralClassifier):
         return self.epochs or round(max(8, 8 * math.sqrt(passes), 2 * passes))
 
     def _epochs_side_by_side(self, data: TrainingSet) -> int | None:
-        """Painting and a step's many small operations keep to one core, and leave a GPU idle."""
+        """Painting and a step's many small operations would keep to one core."""
         training = data.take(self._splits(data)[0][0])
         epochs = self._epochs(training)
         steps = epochs * self.steps_per_scan * min(len(training.targets), SCANS_AN_EPOCH)
-        return epochs if steps >= _STEPS_WORTH_WORKERS and has_cores_for_workers() else None
+        worthwhile = steps >= _STEPS_WORTH_WORKERS and has_cores_for_workers(self.device)
+        return epochs if worthwhile else None
 
     def _course(self, network: Network, data: TrainingSet) -> BleedCourse:
         assert isinstance(self.task_, Hemorrhage)

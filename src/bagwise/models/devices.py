@@ -32,9 +32,10 @@ def answering_device(device: Device) -> Literal["cpu", "cuda"]:
     return resolve("cpu" if device == "cpu" else "auto")
 
 
-def has_cores_for_workers() -> bool:
+def has_cores_for_workers(device: Device) -> bool:
+    """Not for a GPU, which a cluster may lend to one process only."""
     alone = launched_processes() == (1, 1) and not is_worker()
-    return alone and min(cores(), torch.get_num_threads()) > 1
+    return alone and resolve(device) == "cpu" and min(cores(), torch.get_num_threads()) > 1
 
 
 def fabric_for(device: Device) -> "Fabric":
