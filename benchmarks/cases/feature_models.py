@@ -1,4 +1,4 @@
-"""Reading feature bags, fitting the feature models, and `embed` and `models`."""
+"""Reading feature bags, every model's fit and prediction on them, and `embed` and `models`."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,18 +7,11 @@ from typing import Literal
 
 from bagwise import make_model, read_bags
 from bagwise.io.features import write_bags
+from bagwise.models import MODELS
 from benchmarks.case import Case, command
 from benchmarks.feature_sets import planted_bags
 
-MODELS = {
-    "vgpmil": {},
-    "mi-svm": {},
-    "witness-svm": {"zeta": "optimize"},
-    "mil-forest": {},
-    "dgpmil": {"epochs": 5},
-    "2ss": {"epochs": 5},
-    "auto": {},
-}
+FOR_SCANS_ONLY, EPOCHS = {"bleed-net"}, 5
 
 
 def cases(size: Literal["small", "large"], folder: Path) -> Iterator[Case]:
@@ -29,14 +22,21 @@ def cases(size: Literal["small", "large"], folder: Path) -> Iterator[Case]:
     for kind, path in {"CSV": table, "Parquet": folder / "b.parquet", ".npy": folder / "b"}.items():
         write_bags(path, ids, bags, columns=columns)
         yield Case(f"read feature bags, {kind}", "python", partial(read_bags, path), count, "bag")
-    for name, settings in MODELS.items():
-        model = make_model(name, **settings)
-        yield Case(f"fit {name}", "python", partial(model.fit, bags, labels), count, "bag")
-        if name == "2ss":
-            model.save(network)
-    yield Case("predict with auto", "python", partial(model.predict_proba, bags), count, "bag")
-    train = command("train", table, "--model", "vgpmil", "-o", folder / "vgpmil.bagwise")
-    yield Case("fit vgpmil", "command line", train, count, "bag")
+    for name in (name for name in MODELS if name not in FOR_SCANS_ONLY):
+        settings = {"epochs": EPOCHS} if "epochs" in make_model(name).get_params() else {}
+        model, path = make_model(name, **settings), folder / f"{name}.bagwise"
+        flags = [f"--set={key}={value}" for key, value in settings.items()]
+        runs = {
+            (f"fit {name}", "python"): partial(model.fit, bags, labels),
+            (f"fit {name}", "command line"): command(
+                "train", table, "--model", name, *flags, "-o", path
+            ),
+            (f"predict with {name}", "python"): partial(model.predict_proba, bags),
+            (f"predict with {name}", "command line"): command(
+                "predict", path, table, "-o", folder / name
+            ),
+        }
+        yield from (Case(*key, run, count, "bag") for key, run in runs.items())
     embed = command("embed", network, table, "-o", folder / "embedded.csv")
     yield Case("embed feature bags", "command line", embed, count, "bag")
     yield Case("list the models", "command line", command("models"))

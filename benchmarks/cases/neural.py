@@ -33,6 +33,8 @@ def cases(size: Literal["small", "large"], folder: Path) -> Iterator[Case]:
         yield Case(work, "command line", line, count, "scan")
         predict = partial(model.predict_proba, scans)
         yield Case(f"predict with {name}", "python", predict, count, "scan")
+        line = command("predict", path, data, "-o", folder / name)
+        yield Case(f"predict with {name}", "command line", line, count, "scan")
     predict = partial(load_model("starter").predict_proba, scans)
     yield Case("predict with the starter", "python", predict, count, "scan")
     line = command("predict", "starter", data, "-o", folder / "scored")
