@@ -127,3 +127,11 @@ def test_fixed_draws_have_the_gaussians_moments_whatever_the_batch():
     assert torch.equal(draws(Gaussian(*(value[:, 1:2, :7] for value in f))), sample[:, 1:2, :7])
     assert not torch.equal(Draws(2, stream=1).eval()(f), sample)
     assert not torch.equal(draws.train()(f), draws(f))
+
+
+def test_many_rows_give_what_a_few_at_a_time_give():
+    gp, x = SparseGP(3, 3, 5), torch.randn(3, 1500, 3)
+    with torch.no_grad():
+        gp.process.variational_strategy._variational_distribution.variational_mean.normal_()
+    for whole, *parts in zip(gp(x), *map(gp, x), strict=True):
+        torch.testing.assert_close(whole, torch.stack(parts))

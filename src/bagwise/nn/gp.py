@@ -15,6 +15,8 @@ with warnings.catch_warnings():
 
 # GPyTorch memoises intermediate results on the module, so two threads must not share a call.
 _ONE_AT_A_TIME = threading.RLock()
+# GPyTorch holds outputs × inducing points numbers a row, several times over.
+_ROWS_AT_ONCE = 2048
 
 
 class Gaussian(NamedTuple):
@@ -77,10 +79,15 @@ class SparseGP(nn.Module):
 
     def forward(self, x: Tensor) -> Gaussian:
         """The marginals at `(..., inputs)`, as two `(..., outputs)` tensors of `x`'s type."""
-        with _ONE_AT_A_TIME:
-            f = self.process(x.reshape(-1, x.shape[-1]).double())
-            mean, variance = (v.mT.reshape(*x.shape[:-1], -1).to(x) for v in (f.mean, f.variance))
+        rows = x.reshape(-1, x.shape[-1]).double()
+        parts = zip(*map(self._marginals, rows.split(_ROWS_AT_ONCE)), strict=True)
+        mean, variance = (torch.cat(part).reshape(*x.shape[:-1], -1).to(x) for part in parts)
         return Gaussian(self.mean(x) + mean, variance)
+
+    def _marginals(self, rows: Tensor) -> Gaussian:
+        with _ONE_AT_A_TIME:
+            f = self.process(rows)
+            return Gaussian(f.mean.mT, f.variance.mT)
 
     def kl(self) -> Tensor:
         """KL(q(u) ‖ p(u)), summed over the outputs."""
