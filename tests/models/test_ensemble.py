@@ -24,6 +24,7 @@ def tiny():
 def _one_thread_each(tmp_path, monkeypatch):
     monkeypatch.setenv("BAGWISE_CACHE", str(tmp_path))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield
@@ -40,6 +41,7 @@ def test_workers_train_the_same_model_and_go_on_from_a_checkpoint(after, monkeyp
     in_turn = tiny().fit(SCANS, Y)
     interrupt(tiny(), SCANS, Y, after=after)
     use_workers(monkeypatch)
+    torch.set_num_threads(2)
     with watched_epochs() as begun_here:
         assert_same_model(tiny().fit(SCANS, Y), in_turn)
     assert begun_here == ([(2, 1)] if after else []), "only a lone network trains here"

@@ -8,7 +8,8 @@ from bagwise.models.checkpoint import Checkpoint
 from bagwise.models.devices import Device, fabric_for, repeatable
 from bagwise.models.loop import Loop, Outcome
 from bagwise.models.storage import State
-from bagwise.parallel import spread
+from bagwise.parallel import cores, spread
+from bagwise.parallel.threads import threads_at_most
 from bagwise.progress import track
 
 LoopOf = Callable[[int, State | None], Loop]
@@ -61,7 +62,8 @@ class Ensemble:
             while waiting := self.waiting:
                 yield [(member, self.states[member]) for member in waiting]
 
-        work = partial(_one_epoch, self.loop_of, self.device)
+        # Rounding follows the threads, so a member that is left alone gets no more of them.
+        work = partial(_one_epoch, self.loop_of, self.device, max(1, cores() // len(self.states)))
         done = min(len(outcome.history) for outcome in self.outcomes)
         for jobs in track(rounds(), "Epochs", total=epochs - done):
             for member, state in spread(work, jobs, "Networks", prefer="processes", ordered=False):
@@ -83,8 +85,10 @@ class Ensemble:
         fabric.barrier()
 
 
-def _one_epoch(loop_of: LoopOf, device: Device, job: tuple[int, State | None]) -> tuple[int, State]:
-    with repeatable(device):
+def _one_epoch(
+    loop_of: LoopOf, device: Device, threads: int, job: tuple[int, State | None]
+) -> tuple[int, State]:
+    with repeatable(device), threads_at_most(threads):
         loop = loop_of(*job)
         loop.run_epoch()
     return job[0], loop.state()

@@ -127,6 +127,7 @@ class ImageEncoder(Encoder):
         pixels = images[0, 0].numel()
         chunks = images.split(max(1, (2**24 if images.is_cuda else self.chunk_pixels) // pixels))
         shares = images.is_cpu and self.shares_out_chunks and worth_sharing(len(chunks))
+        shares &= not images.requires_grad
         seeds = torch.randint(2**62, [len(chunks)]).tolist() if self.training else [0] * len(chunks)
 
         def seeded(chunk: Tensor, seed: int) -> Encoded:
