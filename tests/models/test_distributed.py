@@ -14,6 +14,7 @@ from bagwise import load_model
 from bagwise.io.features import write_bags
 from bagwise.models.bleed_course import BleedCourse
 from bagwise.models.processes import is_first_process, launched_processes
+from bagwise.parallel.threads import threads_at_most
 from bagwise.workflows.train import train
 from tests.support.centroid import planted_bags
 from tests.support.distributed import FEATURES, bleed_net, fits
@@ -75,7 +76,8 @@ def test_both_processes_learn_the_same_bleed_net(folder):
 def test_a_bleed_nets_step_is_that_of_one_process_with_both_batches(folder, monkeypatch):
     steps = BleedCourse.steps
     monkeypatch.setattr(BleedCourse, "steps", lambda *given: steps(*given[:-1], processes=2))
-    two, one = load_model(folder / "0" / "bleed-net"), bleed_net()
+    with threads_at_most(1):  # As each of the two has, since rounding follows the threads.
+        two, one = load_model(folder / "0" / "bleed-net"), bleed_net()
     pairs = zip(two.networks_[0].parameters(), one.networks_[0].parameters(), strict=True)
     for ours, theirs in pairs:
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
