@@ -243,9 +243,8 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         self._require_fitted()
         if isinstance(bag, Scan):
             return self.cut(bag).data
-        return features_of_shape(listed_bags([bag], self.feature_names_)[0], self.instance_shape_)[
-            0
-        ]
+        listed, _ = listed_bags([bag], self.feature_names_)
+        return features_of_shape(listed, self.instance_shape_)[0]
 
     def _explain_briefly(self, scan: Scan) -> Explanation:
         try:

@@ -104,11 +104,10 @@ class BleedNet(NeuralClassifier):
         passes = len(data.targets) / SCANS_AN_EPOCH
         return self.epochs or round(max(8, 8 * math.sqrt(passes), 2 * passes))
 
-    def _epochs_side_by_side(self, data: TrainingSet) -> int | None:
+    def _epochs_side_by_side(self, data: TrainingSet, training: np.ndarray) -> int | None:
         """Painting and a step's many small operations would keep to one core."""
-        training = data.take(self._splits(data)[0][0])
-        epochs = self._epochs(training)
-        steps = epochs * self.steps_per_scan * min(len(training.targets), SCANS_AN_EPOCH)
+        epochs = self._epochs(data.take(training))
+        steps = epochs * self.steps_per_scan * min(len(training), SCANS_AN_EPOCH)
         worthwhile = steps >= _STEPS_WORTH_WORKERS and has_cores_for_workers(self.device)
         return epochs if worthwhile else None
 

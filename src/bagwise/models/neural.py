@@ -84,8 +84,8 @@ class NeuralClassifier(BagClassifier):
     def _course(self, network: Network, data: TrainingSet) -> Course[Any]:
         """The training of a started network. `data` is its own copy, and may be changed."""
 
-    def _epochs_side_by_side(self, data: TrainingSet) -> int | None:
-        """How many epochs a member takes, if worker processes should train the members."""
+    def _epochs_side_by_side(self, data: TrainingSet, training: np.ndarray) -> int | None:
+        """The epochs of a member with these training bags, if workers should train the members."""
         return None
 
     def _network_input(self, bag: np.ndarray) -> np.ndarray:
@@ -167,7 +167,7 @@ class NeuralClassifier(BagClassifier):
                 f"Training went on from epoch {len(ensemble.outcomes[member].history)} of network "
                 f"{member + 1}, where an earlier run had stopped."
             )
-        if self.members > 1 and (epochs := self._epochs_side_by_side(data)):
+        if self.members > 1 and (epochs := self._epochs_side_by_side(data, splits[0][0])):
             ensemble.train_side_by_side(epochs)
         else:
             ensemble.train_in_turn()

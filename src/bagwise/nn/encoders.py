@@ -204,9 +204,8 @@ class _Layer(nn.Module):
         if norm.training:
             return norm(conv(x)).relu_()
         scale, shift = as_affine(norm)
-        return conv._conv_forward(
-            x, conv.weight * scale.view(-1, *[1] * (x.ndim - 1)), shift
-        ).relu_()
+        kernel = conv.weight * scale.view(-1, *[1] * (x.ndim - 1))
+        return conv._conv_forward(x, kernel, shift).relu_()
 
 
 def as_affine(norm: nn.BatchNorm2d | nn.BatchNorm3d) -> tuple[Tensor, Tensor]:

@@ -77,15 +77,18 @@ def _results(work: Callable[[T], R], items: Sequence[T], prefer: str, ordered: b
         return
     share = 1 if backend else cores() // jobs
     in_threads = not backend and prefer == "threads"
-    # loky replaces a worker that has grown, as by importing PyTorch, and loses no work by it.
-    warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+    options = {}
+    if not backend and not in_threads:
+        options = {"initializer": _end_with, "initargs": (os.getpid(),)}
+        # loky replaces a worker that has grown, as by importing PyTorch, and loses no work by it.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
     guard = awaited(work, jobs) if in_threads else nullcontext(work)
     run = joblib.Parallel(
         jobs or 1,
         backend=backend or ("threading" if in_threads else "loky"),
         pre_dispatch="all",
         return_as="generator" if ordered else "generator_unordered",
-        **({} if backend or in_threads else {"initializer": _end_with, "initargs": (os.getpid(),)}),
+        **options,
     )
     try:
         with threads_at_most(share), guard as job, run:

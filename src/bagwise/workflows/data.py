@@ -19,16 +19,17 @@ from bagwise.workflows.options import Reading
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """What DATA holds: scans, the refused ones included, or feature bags.
-
-    Attributes:
-        feature_names: None for scans, and for arrays, whose columns have no names.
-    """
+    """What DATA holds: scans, the refused ones included, or feature bags."""
 
     ids: list[str]
     bags: Sequence[Any]
     notes: list[str] = field(default_factory=list)
-    feature_names: list[str] | None = None
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """None for scans, and for arrays, whose columns have no names."""
+        bags = self.bags
+        return bags.feature_names if isinstance(bags, FeatureBags) and bags.are_named else None
 
     def with_features(self, wanted: Sequence[str] | None, source: PathLike) -> "Data":
         """With a model's features, in its order. Without names on either side, places decide."""
@@ -44,7 +45,7 @@ class Data:
         notes = list(self.notes)
         if unused := [given[place] for place in sorted(set(range(len(given))) - set(order))]:
             notes.append(f"The model does not use these columns: {some_of(unused)}.")
-        return Data(self.ids, bags, notes, list(wanted))
+        return Data(self.ids, bags, notes)
 
     @property
     def are_scans(self) -> bool:
@@ -70,9 +71,7 @@ def read_data(
     reading = reading or Reading()
     if is_feature_data(path):
         bags = read_bags(path, id_column=id_column, set_aside=set_aside)
-        return Data(
-            bags.ids, bags, list(bags.notes), bags.feature_names if bags.are_named else None
-        )
+        return Data(bags.ids, bags, list(bags.notes))
     scans: Sequence[Scan]
     if task == "tiles":
         from bagwise.io.slides import read_slides
