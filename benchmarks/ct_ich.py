@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 
 import bagwise
-from bagwise.files import write_atomically
 from bagwise.stats import metrics
+from bagwise.utils.files import write_atomically
 
 VARIANTS = {"default": {}, "no-simulation": {"simulate": False}, "no-gp": {"gp": False}}
 RUNS = ["default:0", "default:1", "no-simulation:0", "no-gp:0"]

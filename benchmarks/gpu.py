@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 import bagwise
-from bagwise.parallel import cores
 from bagwise.synthetic.heads import write_studies
+from bagwise.utils.parallel import cores
 
 SCANS, SLICES = 32, 36
 MODELS = {

@@ -13,8 +13,8 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from bagwise import make_model, read_scans
-from bagwise.imaging.task import Instances
 from bagwise.synthetic import heads
+from bagwise.tasks.base import Instances
 from benchmarks.feature_sets import print_header, print_row
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import bagwise
-from bagwise.io.csv_text import write_csv
 from bagwise.io.features import write_bags
+from bagwise.io.tables.writing import write_csv
 from bagwise.models import bleed_net, loop
 from bagwise.synthetic import femurs, heads, slides
 

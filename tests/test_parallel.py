@@ -12,7 +12,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from bagwise import BagwiseError
-from bagwise.parallel import cluster, cores, spread
+from bagwise.utils.parallel import cluster, cores, spread
 from tests.support.clusters import loopback_cluster
 
 
@@ -95,7 +95,7 @@ def test_a_dead_process_is_a_plain_error(monkeypatch):
 
 
 def test_an_address_without_a_scheduler_is_a_plain_error(monkeypatch):
-    monkeypatch.setattr("bagwise.parallel.dask.SECONDS_TO_CONNECT", 0.3)
+    monkeypatch.setattr("bagwise.utils.parallel.dask.SECONDS_TO_CONNECT", 0.3)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
@@ -104,7 +104,7 @@ def test_an_address_without_a_scheduler_is_a_plain_error(monkeypatch):
 
 
 def test_a_cluster_does_the_work_and_its_failures_are_plain_errors(monkeypatch):
-    monkeypatch.setattr("bagwise.parallel.dask.SECONDS_WITHOUT_WORKERS", 1)
+    monkeypatch.setattr("bagwise.utils.parallel.dask.SECONDS_WITHOUT_WORKERS", 1)
     with loopback_cluster(workers=1, allowed_failures=0) as (address, workers):
         with cluster(address):
             assert list(spread(lambda _: os.getpid(), [0], "")) == [workers[0].pid]
@@ -119,7 +119,7 @@ def test_a_cluster_does_the_work_and_its_failures_are_plain_errors(monkeypatch):
 
 _KILLED_AT_WORK = """
 import os, time
-from bagwise.parallel import spread
+from bagwise.utils.parallel import spread
 def work(_):
     print(os.getpid(), flush=True)
     time.sleep(60)

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit
 
-from bagwise.io.csv_text import write_csv
 from bagwise.io.features import write_bags
+from bagwise.io.tables.writing import write_csv
 from bagwise.stats.metrics import scan_metrics
 from bagwise.workflows.compare import compare
 from bagwise.workflows.evaluate import evaluate

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from bagwise import read_scans
-from bagwise.parallel import spread
+from bagwise.utils.parallel import spread
 from bagwise.workflows.check import check
 from benchmarks.case import Case, command
 from benchmarks.trees import FORMATS, write_tree

@@ -10,17 +10,17 @@ from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.version import __version__
 
 if TYPE_CHECKING:
+    from bagwise.io.discovery.scans import read_scans
     from bagwise.io.features import read_bags
-    from bagwise.io.scans import read_scans
-    from bagwise.io.slides import read_slides
+    from bagwise.io.slides.slide import read_slides
     from bagwise.models.catalogue import load_model, make_model
 
 _HOMES = {
     "load_model": "models.catalogue",
     "make_model": "models.catalogue",
     "read_bags": "io.features",
-    "read_scans": "io.scans",
-    "read_slides": "io.slides",
+    "read_scans": "io.discovery.scans",
+    "read_slides": "io.slides.slide",
 }
 
 __all__ = [

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bagwise import BagwiseError, read_scans
-from bagwise.io.identity import Identity, conceal
-from bagwise.io.slice_labels import read_slice_labels
+from bagwise.io.identifiers import Identity, conceal
+from bagwise.io.labels.slices import read_slice_labels
 from bagwise.workflows.options import Columns
 from bagwise.workflows.sheets import join_labels
 from tests.support.dicom import make_uid, phantom, write_series

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bagwise import RefusedScanError, read_scans
-from bagwise.imaging.slices import Slices
+from bagwise.tasks.ct import Slices
 from tests.support.dicom import nifti_image, only_scan, phantom
 
 HU = phantom()

@@ -2,7 +2,7 @@ import nibabel
 import pytest
 
 from bagwise import read_scans
-from bagwise.io.privacy import PersonalDetails
+from bagwise.io.discovery.privacy import PersonalDetails
 from tests.support.dicom import nifti_image, phantom, write_series
 
 

@@ -15,7 +15,8 @@ from pydicom import uid
 from pydicom.fileset import FileSet
 
 from bagwise import BagwiseError, RefusedScanError, read_scans
-from bagwise.io import index, limits
+from bagwise.io import limits
+from bagwise.io.discovery import index
 from tests.support.dicom import (
     SPACING,
     SYNTAXES,

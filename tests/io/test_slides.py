@@ -7,8 +7,8 @@ import tifffile
 from PIL import Image
 
 from bagwise.errors import BagwiseError, RefusedScanError
-from bagwise.io import slide_pixels
-from bagwise.io.slides import read_slides
+from bagwise.io.slides import pixels as slide_pixels
+from bagwise.io.slides.slide import read_slides
 from bagwise.synthetic.slides import draw_slide
 
 IMAGE = draw_slide(np.random.default_rng(0), has_tumor=True, size=150)[0][:101]

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from bagwise import BagwiseError
 from bagwise.io import limits
-from bagwise.io.csv_text import guard, unguard, write_csv
-from bagwise.io.tables import find_column, read_table, to_numbers
+from bagwise.io.tables.table import find_column, read_table, to_numbers
+from bagwise.io.tables.writing import guard, unguard, write_csv
 
 ROWS = [["scan", "label", "note"], ["007", "1", "a, b; c"], ["12E3", "0", ""], ["NA", "1", "1.10"]]
 TITLES = [[], [["Head CT"]], [["Head CT", "March"], []], [[], ["Export"], ["by", "ward", "3"], []]]

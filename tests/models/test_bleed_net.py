@@ -4,7 +4,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from bagwise import BagwiseError, load_model, make_model
-from bagwise.imaging.cache import CachedBags, cache_scans
+from bagwise.data.cache import CachedBags, cache_scans
 from bagwise.models.results import TrainingSet
 from tests.support.memory import head, head_scans, scan_of
 from tests.support.training import assert_same_model, interrupt, watched_epochs

@@ -14,7 +14,7 @@ from bagwise import load_model
 from bagwise.io.features import write_bags
 from bagwise.models.bleed_course import BleedCourse
 from bagwise.models.processes import is_first_process, launched_processes
-from bagwise.parallel.threads import threads_at_most
+from bagwise.utils.parallel.threads import threads_at_most
 from bagwise.workflows.train import train
 from tests.support.centroid import planted_bags
 from tests.support.distributed import FEATURES, bleed_net, fits

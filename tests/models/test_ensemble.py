@@ -5,7 +5,7 @@ import torch
 
 from bagwise import make_model
 from bagwise.models import bleed_net, checkpoint, ensemble
-from bagwise.parallel import cores
+from bagwise.utils.parallel import cores
 from tests.support.memory import head_scans
 from tests.support.training import assert_same_model, interrupt, watched_epochs
 

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from bagwise import BagwiseError
-from bagwise.imaging.hemorrhage import Hemorrhage
 from bagwise.models.targets import encode_labels
+from bagwise.tasks.hemorrhage.task import Hemorrhage
 
 NAN = np.nan
 

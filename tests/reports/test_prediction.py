@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bagwise.imaging.slices import Slices
 from bagwise.reports.prediction import WorkItem, write_prediction_report
 from bagwise.synthetic import heads
+from bagwise.tasks.ct import Slices
 from bagwise.workflows.predict import predict
 from tests.support.brightness import brightness_model
 

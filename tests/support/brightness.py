@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from bagwise.imaging.cache import digest
-from bagwise.imaging.slices import Slices
+from bagwise.data.cache import digest
 from bagwise.models.base import BagClassifier
 from bagwise.models.decision import Decision
 from bagwise.models.results import Inference
 from bagwise.models.targets import Outputs
+from bagwise.tasks.ct import Slices
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

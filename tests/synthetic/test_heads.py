@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import rankdata
 
-from bagwise.io.scans import read_scans
+from bagwise.io.discovery.scans import read_scans
 from bagwise.synthetic import heads
 from bagwise.synthetic.truth import draws
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pydicom.uid import JPEG2000Lossless
 
 from bagwise import make_model, read_scans
-from bagwise.imaging.slices import Slices
 from bagwise.synthetic import heads
+from bagwise.tasks.ct import Slices
 from tests.support.clusters import loopback_cluster
 from tests.support.dicom import lying, make_uid, only_scan, phantom, write_series
 

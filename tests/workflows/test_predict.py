@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from bagwise import BagwiseError, make_model, read_scans
-from bagwise.imaging.slices import Slices
-from bagwise.imaging.tiles import Tiles
 from bagwise.synthetic import heads, slides
+from bagwise.tasks.ct import Slices
+from bagwise.tasks.tiles import Tiles
 from bagwise.workflows.check import check
 from bagwise.workflows.journal import open_journal
 from bagwise.workflows.predict import predict

@@ -41,7 +41,7 @@ def processes():
     if "forkserver" not in multiprocessing.get_all_start_methods():
         pytest.skip("needs fork")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["bagwise.workflows.predict", "bagwise.io.scans"])
+    context.set_forkserver_preload(["bagwise.workflows.predict", "bagwise.io.discovery.scans"])
     return context
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import typer
 
-from bagwise.progress import shown_on
+from bagwise.utils.progress import shown_on
 
 SOME_REFUSED = 3
 _SECONDS_BETWEEN_LINES = 5

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from bagwise.imaging.coverage import scores_by_slice
 from bagwise.io.scan import Scan
 from bagwise.models.base import Bag, BagClassifier
 from bagwise.models.inputs import scans_in
 from bagwise.models.results import Explanation
-from bagwise.parallel import spread
+from bagwise.tasks.slice_scores import scores_by_slice
+from bagwise.utils.parallel import spread
 
 _NOTHING = np.empty(0)
 

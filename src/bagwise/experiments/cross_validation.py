@@ -15,12 +15,12 @@ from bagwise.experiments.answers import Answers
 from bagwise.experiments.dataset import Dataset
 from bagwise.experiments.folds import Split, given_splits, random_splits
 from bagwise.experiments.runs import Run, run_all
-from bagwise.files import PathLike
 from bagwise.models.base import Bag, BagClassifier
 from bagwise.models.targets import Outputs
 from bagwise.stats import metrics
 from bagwise.stats.bootstrap import RESAMPLES
 from bagwise.stats.estimate import Estimate
+from bagwise.utils.files import PathLike
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from bagwise.bags import Bags
-from bagwise.imaging.cache import cached_bags, digest
-from bagwise.imaging.task import Task
+from bagwise.data.cache import cached_bags, digest
 from bagwise.io.scan import Scan
 from bagwise.models.base import Bag, BagClassifier
 from bagwise.models.inputs import groups_for, listed_bags, scans_in
 from bagwise.models.targets import Outputs, encode_labels
 from bagwise.stats.splits import link_groups
+from bagwise.tasks.base import Task
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from bagwise.errors import BagwiseError
-from bagwise.imaging.tasks import task_class
 from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import make_model
 from bagwise.models.settings import unknown_setting
+from bagwise.tasks.registry import task_class
 
 MOST_CANDIDATES = 1000
 _OWN_OPTIONS = {"task": "--task", "pos_label": "--positive"}

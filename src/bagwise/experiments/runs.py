@@ -20,8 +20,8 @@ from bagwise.experiments.dataset import Dataset
 from bagwise.experiments.folds import Split
 from bagwise.models.base import BagClassifier
 from bagwise.models.storage import read_state, write_state
-from bagwise.parallel import spread
-from bagwise.progress import track
+from bagwise.utils.parallel import spread
+from bagwise.utils.progress import track
 from bagwise.version import __version__
 
 # Workers take seconds to start and import PyTorch, so they must have more than this to share.

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bagwise.errors import BagwiseError, RefusedScanError
-from bagwise.files import PathLike
-from bagwise.io.identity import match_keys, without_extension
+from bagwise.io.discovery.tree import File, fingerprint, walk
+from bagwise.io.identifiers import match_keys, without_extension
 from bagwise.io.nifti import read_nifti
 from bagwise.io.scan import Scan, Volume
-from bagwise.io.tree import File, fingerprint, walk
+from bagwise.utils.files import PathLike
 
 _ENDING = re.compile(r"[-_. ](marrow|mask|seg|segmentation|label)s?$", re.I)
 

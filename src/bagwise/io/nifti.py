@@ -13,11 +13,11 @@ import numpy as np
 
 from bagwise.errors import RefusedScanError
 from bagwise.io import limits
+from bagwise.io.discovery.naming import Name
+from bagwise.io.discovery.tree import File, fingerprint
 from bagwise.io.geometry import Plane, Turn
 from bagwise.io.hounsfield import AIR, DARKER_THAN_TISSUE, interpret
-from bagwise.io.naming import Name
 from bagwise.io.scan import Scan, Volume
-from bagwise.io.tree import File, fingerprint
 from bagwise.io.window import Window
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}

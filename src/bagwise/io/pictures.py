@@ -12,11 +12,11 @@ import numpy as np
 
 from bagwise.errors import RefusedScanError
 from bagwise.io import limits
+from bagwise.io.discovery.naming import Name
+from bagwise.io.discovery.tree import File, fingerprint
 from bagwise.io.hounsfield import interpret
-from bagwise.io.identity import natural_key, without_extension
-from bagwise.io.naming import Name
+from bagwise.io.identifiers import natural_key, without_extension
 from bagwise.io.scan import Scan, Volume
-from bagwise.io.tree import File, fingerprint
 from bagwise.io.window import Window
 
 if TYPE_CHECKING:

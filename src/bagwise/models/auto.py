@@ -8,16 +8,16 @@ import numpy as np
 
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
-from bagwise.imaging.task import Task
-from bagwise.imaging.tasks import TASK_NAMES
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import make_model, restore_model
 from bagwise.models.results import Inference, TrainingSet
 from bagwise.models.settings import Count
 from bagwise.models.storage import State
-from bagwise.parallel import spread
 from bagwise.stats.calibration import Calibration, can_calibrate
+from bagwise.tasks.base import Task
+from bagwise.tasks.registry import TASK_NAMES
+from bagwise.utils.parallel import spread
 
 SHORT_LIST: dict[str, tuple[str, dict[str, Any]]] = {
     "summary-trees": ("summary-trees", {}),

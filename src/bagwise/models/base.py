@@ -15,11 +15,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
 from bagwise.bags import Bags
+from bagwise.data.cache import digest
 from bagwise.errors import BagwiseError, RefusedScanError
-from bagwise.files import PathLike
-from bagwise.imaging.cache import digest
-from bagwise.imaging.task import Instances, Task
-from bagwise.imaging.tasks import task_class
 from bagwise.io.scan import Scan
 from bagwise.models.decision import Decision
 from bagwise.models.explaining import explanation_of
@@ -36,8 +33,11 @@ from bagwise.models.results import Explanation, Inference, TrainingSet
 from bagwise.models.settings import checked_settings
 from bagwise.models.storage import State, write_state
 from bagwise.models.targets import Label, Outputs, encode_labels
-from bagwise.parallel import spread
 from bagwise.stats.splits import link_groups
+from bagwise.tasks.base import Instances, Task
+from bagwise.tasks.registry import task_class
+from bagwise.utils.files import PathLike
+from bagwise.utils.parallel import spread
 from bagwise.version import __version__
 
 _LIBRARIES = ("numpy", "scikit-learn", "torch", "gpytorch")

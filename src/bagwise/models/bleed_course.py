@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d, softplus
 
-from bagwise.imaging.crops import Crop, Head, with_neighbours
 from bagwise.io.window import Window
 from bagwise.models.answering import as_tensor
 from bagwise.models.courses import Course, Part
 from bagwise.nn.evidence import STRIDE
 from bagwise.nn.network import Network
+from bagwise.tasks.hemorrhage.crops import Crop, Head, with_neighbours
 
 SCANS_AN_EPOCH = 64
 

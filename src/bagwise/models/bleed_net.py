@@ -10,9 +10,6 @@ import torch
 from torch import nn
 
 from bagwise.errors import BagwiseError
-from bagwise.imaging.crops import with_neighbours
-from bagwise.imaging.hemorrhage import Hemorrhage
-from bagwise.imaging.task import Task
 from bagwise.io.scan import Scan
 from bagwise.io.window import Window
 from bagwise.models.bleed_course import SCANS_AN_EPOCH, BleedCourse
@@ -25,6 +22,9 @@ from bagwise.nn.evidence import EvidenceAttention, EvidenceEncoder, SmoothAlongS
 from bagwise.nn.gp import SparseGP
 from bagwise.nn.network import Network, Stages
 from bagwise.nn.pooling import TopKPooling, WeightedPooling
+from bagwise.tasks.base import Task
+from bagwise.tasks.hemorrhage.crops import with_neighbours
+from bagwise.tasks.hemorrhage.task import Hemorrhage
 
 _LAYERS = [(16, 2, 1), (32, 2, 1), (32, 1, 1), (64, 2, 1), (64, 1, 1), (64, 1, 2)]
 _MEASURED_WINDOW = Window(40, 120)

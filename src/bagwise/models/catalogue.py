@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike
+from bagwise.utils.files import PathLike
 
 if TYPE_CHECKING:
     from bagwise.models.base import BagClassifier
@@ -75,8 +75,8 @@ def make_model(name: str = "auto", /, **settings: Any) -> "BagClassifier":
 
     With a `task`, `"auto"` gives that task's default model.
     """
-    from bagwise.imaging.tasks import task_class
     from bagwise.models.settings import checked_settings
+    from bagwise.tasks.registry import task_class
 
     task = settings.get("task")
     of_task = task_class(task).model_fields.keys() if task else set()

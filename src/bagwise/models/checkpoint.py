@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from bagwise.errors import BagwiseError
-from bagwise.files import cache_folder, remove_abandoned
 from bagwise.models.results import TrainingSet
 from bagwise.models.storage import State, read_state, write_state
+from bagwise.utils.files import cache_folder, remove_abandoned
 from bagwise.version import __version__
 
 _ABANDONED_AFTER_SECONDS = 30 * 24 * 3600

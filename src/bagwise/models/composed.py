@@ -12,8 +12,8 @@ from pydantic import Field
 from torch import Tensor
 
 from bagwise.bags import Bags
+from bagwise.data.cache import CachedBags
 from bagwise.errors import BagwiseError
-from bagwise.imaging.cache import CachedBags
 from bagwise.models.courses import WholeBags
 from bagwise.models.devices import answering_device, own_generator, resolve
 from bagwise.models.frozen import cached_features, features_of

@@ -11,7 +11,7 @@ import torch
 
 from bagwise.errors import BagwiseError
 from bagwise.models.processes import is_worker, launched_processes, under_torchrun
-from bagwise.parallel import cores
+from bagwise.utils.parallel import cores
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric

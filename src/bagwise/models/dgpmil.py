@@ -18,7 +18,7 @@ from bagwise.models.storage import State
 from bagwise.models.vgpmil import Strictness, answers_by_maximum, updated_beliefs
 from bagwise.models.weights import load_weights, weights_of
 from bagwise.nn.deep_gp import DeepGP
-from bagwise.progress import track
+from bagwise.utils.progress import track
 
 _FEWEST_STEPS_AN_EPOCH = 4
 _PAIRS_OF_FIXED_DRAWS = 4

@@ -8,9 +8,9 @@ from bagwise.models.checkpoint import Checkpoint
 from bagwise.models.devices import Device, fabric_for, repeatable
 from bagwise.models.loop import Loop, Outcome
 from bagwise.models.storage import State
-from bagwise.parallel import cores, spread
-from bagwise.parallel.threads import threads_at_most
-from bagwise.progress import track
+from bagwise.utils.parallel import cores, spread
+from bagwise.utils.parallel.threads import threads_at_most
+from bagwise.utils.progress import track
 
 LoopOf = Callable[[int, State | None], Loop]
 """A member's loop: new, or going on from a state of it."""

@@ -1,9 +1,9 @@
 """A model's own answer, calibrated and put in the user's labels."""
 
-from bagwise.imaging.task import Instances
 from bagwise.models.decision import Decision
 from bagwise.models.results import Explanation, Inference
 from bagwise.models.targets import Outputs
+from bagwise.tasks.base import Instances
 
 
 def explanation_of(

@@ -11,7 +11,7 @@ from bagwise.models.results import TrainingSet
 from bagwise.models.settings import Count
 from bagwise.models.storage import State
 from bagwise.models.trees import Trees, grow_tree, vote_logits
-from bagwise.parallel import spread
+from bagwise.utils.parallel import spread
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

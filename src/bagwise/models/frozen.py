@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from pydantic import PrivateAttr
 
-from bagwise.imaging.cache import CachedBags, cached_bags
-from bagwise.imaging.task import Instances, Task
+from bagwise.data.cache import CachedBags, cached_bags
 from bagwise.io.scan import Scan
 from bagwise.models.answering import as_tensor
 from bagwise.models.weights import weights_of
 from bagwise.nn.encoders import Encoder
+from bagwise.tasks.base import Instances, Task
 
 
 @torch.no_grad()

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from bagwise.errors import BagwiseError
-from bagwise.imaging.task import Task
 from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import load_model
 from bagwise.models.inputs import task_with
 from bagwise.models.weights import Weights, load_weights, weights_of
 from bagwise.nn.network import Network
+from bagwise.tasks.base import Task
 
 Model = TypeVar("Model", bound=BagClassifier)
 

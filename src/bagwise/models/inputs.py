@@ -8,12 +8,12 @@ import numpy as np
 from pydantic import ValidationError
 
 from bagwise.bags import Bags
+from bagwise.data.cache import CachedBags, cached_bags, digest
 from bagwise.errors import BagwiseError
-from bagwise.imaging.cache import CachedBags, cached_bags, digest
-from bagwise.imaging.task import Task
 from bagwise.io.features.bags import FeatureBags, column_order
 from bagwise.io.scan import Scan
 from bagwise.models.settings import invalid_setting, unknown_setting
+from bagwise.tasks.base import Task
 
 Bag = np.ndarray | Scan
 

@@ -15,9 +15,9 @@ from bagwise.models.optimizers import Optimizers
 from bagwise.models.storage import State
 from bagwise.models.weights import Weights, weights_of
 from bagwise.nn.network import Network
-from bagwise.parallel import ahead
-from bagwise.progress import track
 from bagwise.stats.metrics import auc
+from bagwise.utils.parallel import ahead
+from bagwise.utils.progress import track
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric

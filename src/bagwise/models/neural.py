@@ -16,8 +16,6 @@ from pydantic import Field
 
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
-from bagwise.imaging.slices import Windows
-from bagwise.imaging.task import Task
 from bagwise.io.scan import Scan
 from bagwise.models.answering import as_tensor, bag_logits, infer
 from bagwise.models.base import BagClassifier
@@ -38,6 +36,8 @@ from bagwise.models.settings import Count, Fraction, NonNegative, Positive, chec
 from bagwise.models.storage import State
 from bagwise.models.weights import Weights, load_weights, weights_of
 from bagwise.nn.network import Network
+from bagwise.tasks.base import Task
+from bagwise.tasks.ct import Windows
 
 if TYPE_CHECKING:
     from bagwise.models.loop import Loop

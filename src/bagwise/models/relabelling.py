@@ -19,7 +19,7 @@ from bagwise.models.counting import (
 from bagwise.models.margins import MarginClassifier
 from bagwise.models.results import Inference, TrainingSet
 from bagwise.models.settings import Count
-from bagwise.progress import track
+from bagwise.utils.progress import track
 
 Refit = Callable[[np.ndarray], np.ndarray]
 """Train on instance labels, and give every training instance's score."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from bagwise.bags import Bags
-from bagwise.imaging.cache import CachedBags
-from bagwise.imaging.task import Instances
+from bagwise.data.cache import CachedBags
 from bagwise.stats.splits import assign_folds
+from bagwise.tasks.base import Instances
 
 Splits = list[tuple[np.ndarray, np.ndarray]]
 

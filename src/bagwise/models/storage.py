@@ -10,7 +10,7 @@ import safetensors
 import safetensors.numpy
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike, write_atomically
+from bagwise.utils.files import PathLike, write_atomically
 
 FORMAT_VERSION = 1
 

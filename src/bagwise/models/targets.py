@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from bagwise.errors import BagwiseError
-from bagwise.io.outcomes import label_meaning, truth_of
+from bagwise.io.labels.yes_no import label_meaning, truth_of
 
 Label = bool | int | float | str
 _NO_FINDING = {"none", "normal", "healthy", "control", "benign"}

@@ -18,7 +18,7 @@ from bagwise.models.results import Inference, TrainingSet
 from bagwise.models.settings import Count
 from bagwise.models.storage import State
 from bagwise.nn.network import Stages
-from bagwise.progress import track
+from bagwise.utils.progress import track
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -15,7 +15,7 @@ from bagwise.models.kernels import Landmarks, Nystrom, Scaling, balanced_centres
 from bagwise.models.results import Inference, TrainingSet
 from bagwise.models.settings import Count, Positive
 from bagwise.models.storage import State
-from bagwise.progress import track
+from bagwise.utils.progress import track
 
 Strictness = Annotated[float, Field(gt=1, allow_inf_nan=False)]
 FIRST_BELIEF = 0.05

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bagwise.files import PathLike
 from bagwise.io.scan import Status
 from bagwise.reports.page import write_page
+from bagwise.utils.files import PathLike
 
 _URGENCY = {"refused": 0, "repaired": 1, "ok": 2}
 

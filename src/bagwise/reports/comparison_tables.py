@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bagwise.experiments.comparison import Contest, Result
-from bagwise.io.csv_text import write_csv
+from bagwise.io.tables.writing import write_csv
 from bagwise.reports.page import number
 from bagwise.reports.tables import metric_title, write_tables
 

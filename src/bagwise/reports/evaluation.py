@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bagwise.files import write_atomically
-from bagwise.io.csv_text import write_csv
+from bagwise.io.tables.writing import write_csv
 from bagwise.reports import charts, methods
 from bagwise.reports.page import counted, write_page
 from bagwise.reports.tables import metric_title, write_tables
 from bagwise.stats.assessment import Assessment
 from bagwise.stats.curves import Curve
 from bagwise.stats.estimate import Estimate
+from bagwise.utils.files import write_atomically
 from bagwise.version import __version__
 
 if TYPE_CHECKING:

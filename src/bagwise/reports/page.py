@@ -9,7 +9,7 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-from bagwise.files import PathLike, atomic_path
+from bagwise.utils.files import PathLike, atomic_path
 from bagwise.version import __version__
 
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from bagwise.files import write_atomically
 from bagwise.stats.metrics import CERTAIN_SHARE, SPECIFICITY
+from bagwise.utils.files import write_atomically
 
 _TITLES = {
     "auc": "AUC",

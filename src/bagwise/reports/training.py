@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from bagwise.files import PathLike
 from bagwise.reports import charts, methods
 from bagwise.reports.figures import NEGATIVE, POSITIVE, as_svg, new_axes, styled
 from bagwise.reports.page import counted, write_page
 from bagwise.reports.tables import metric_title
 from bagwise.stats.assessment import Assessment
+from bagwise.utils.files import PathLike
 
 History = Sequence[Mapping[str, Any]]
 

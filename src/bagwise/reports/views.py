@@ -12,9 +12,9 @@ import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
-from bagwise.imaging.task import Instances
 from bagwise.io.scan import Scan
 from bagwise.reports.pictures import data_uri, heat_uri
+from bagwise.tasks.base import Instances
 
 _OPENING, _CLOSING = "showView(", ");\n"
 _PIXELS_A_SCAN = 10_000_000

@@ -8,7 +8,7 @@ import numpy as np
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 
-from bagwise.files import write_atomically
+from bagwise.utils.files import write_atomically
 
 _INTERCEPT = -1024
 

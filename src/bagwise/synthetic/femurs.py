@@ -11,9 +11,9 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
 
-from bagwise.files import PathLike, write_atomically
 from bagwise.synthetic.dicom import write_series
 from bagwise.synthetic.truth import Truth, draws, write_labels
+from bagwise.utils.files import PathLike, write_atomically
 
 SHAPE = (56, 80, 176)
 SPACING = (3.0, 1.5, 1.5)

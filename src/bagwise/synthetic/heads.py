@@ -9,10 +9,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from bagwise.files import PathLike
 from bagwise.synthetic.dicom import write_series
 from bagwise.synthetic.texture import smooth_noise
 from bagwise.synthetic.truth import Truth, draws, write_labels, write_slice_labels
+from bagwise.utils.files import PathLike
 
 FIELD_OF_VIEW = 240.0
 THICKNESS = 5.0

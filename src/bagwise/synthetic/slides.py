@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from imagecodecs import png_encode
 
-from bagwise.files import PathLike, write_atomically
 from bagwise.synthetic.texture import smooth_noise
 from bagwise.synthetic.truth import Truth, draws, write_labels
+from bagwise.utils.files import PathLike, write_atomically
 
 # Optical densities in red, green and blue (Ruifrok and Johnston 2001).
 _HEMATOXYLIN, _EOSIN = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]], np.float32)

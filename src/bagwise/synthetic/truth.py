@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bagwise.files import PathLike
-from bagwise.io.csv_text import write_csv
+from bagwise.io.tables.writing import write_csv
+from bagwise.utils.files import PathLike
 
 
 @dataclass(frozen=True, eq=False)

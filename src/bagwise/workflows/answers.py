@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from bagwise.io.outcomes import truth_of
+from bagwise.io.labels.yes_no import truth_of
 from bagwise.io.scan import Status
 
 if TYPE_CHECKING:

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from bagwise.data.cache import digest
 from bagwise.errors import RefusedScanError
-from bagwise.files import PathLike
-from bagwise.imaging.cache import digest
-from bagwise.imaging.task import Task
-from bagwise.imaging.tasks import task_class
-from bagwise.io.csv_text import write_csv
 from bagwise.io.scan import Scan
-from bagwise.io.verdict import verdict
-from bagwise.parallel import cluster, spread
+from bagwise.io.status import verdict
+from bagwise.io.tables.writing import write_csv
 from bagwise.reports.check import CheckedScan, Findings, write_check_report
 from bagwise.reports.pictures import data_uri
+from bagwise.tasks.base import Task
+from bagwise.tasks.registry import task_class
+from bagwise.utils.files import PathLike
+from bagwise.utils.parallel import cluster, spread
 from bagwise.workflows.data import Data
 from bagwise.workflows.destination import keep_worklist, refuse_to_overwrite
 from bagwise.workflows.options import Columns, Reading
@@ -28,7 +28,7 @@ from bagwise.workflows.results import REPORT
 from bagwise.workflows.sheets import read_labelled, task_named_by
 
 if TYPE_CHECKING:
-    from bagwise.io.labels import Labels
+    from bagwise.io.labels.sheet import Labels
 
 SCANS = "scans.csv"
 _COLUMNS = ("scan", "status", "slices", "series", "label", "note", "thickness", "tilt")

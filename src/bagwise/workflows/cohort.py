@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike
-from bagwise.imaging.tasks import TASK_NAMES, task_class
 from bagwise.io.features import is_feature_data
-from bagwise.io.identity import Identity
+from bagwise.io.identifiers import Identity
 from bagwise.io.pictures import PictureScan
-from bagwise.io.wording import some_of
+from bagwise.tasks.registry import TASK_NAMES, task_class
+from bagwise.utils.files import PathLike
+from bagwise.utils.text import some_of
 from bagwise.workflows.options import Columns, Reading
 from bagwise.workflows.patients import patient_groups, patient_notes
 from bagwise.workflows.sheets import read_labelled, some_required, task_named_by

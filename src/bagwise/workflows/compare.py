@@ -10,11 +10,11 @@ from bagwise.errors import BagwiseError
 from bagwise.experiments.comparison import Contest
 from bagwise.experiments.grid import expand
 from bagwise.experiments.runs import Run, run_all
-from bagwise.files import PathLike
 from bagwise.io.features import is_feature_data
-from bagwise.parallel import cluster
 from bagwise.reports.comparison import FILES, Comparison, Scans, write_comparison
 from bagwise.reports.comparison_tables import MAIN_METRICS
+from bagwise.utils.files import PathLike
+from bagwise.utils.parallel import cluster
 from bagwise.workflows.cohort import Cohort, load_cohort
 from bagwise.workflows.destination import keep_worklist, refuse_to_overwrite
 from bagwise.workflows.options import Columns, Reading

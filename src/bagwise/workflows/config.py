@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike
+from bagwise.utils.files import PathLike
 
 
 def read_config(path: PathLike) -> dict[str, Any]:

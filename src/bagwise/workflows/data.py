@@ -8,12 +8,12 @@ from typing import Any
 
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike
 from bagwise.io.features import FeatureBags, is_feature_data, read_bags
 from bagwise.io.features.bags import column_order
-from bagwise.io.identity import Identity
+from bagwise.io.identifiers import Identity
 from bagwise.io.scan import Scan
-from bagwise.io.wording import some_of
+from bagwise.utils.files import PathLike
+from bagwise.utils.text import some_of
 from bagwise.workflows.options import Reading
 
 
@@ -74,11 +74,11 @@ def read_data(
         return Data(bags.ids, bags, list(bags.notes))
     scans: Sequence[Scan]
     if task == "tiles":
-        from bagwise.io.slides import read_slides
+        from bagwise.io.slides.slide import read_slides
 
         scans = read_slides(path)
     else:
-        from bagwise.io.scans import read_scans
+        from bagwise.io.discovery.scans import read_scans
 
         scans = read_scans(path, image_window=reading.image_window, series=reading.series)
     notes = []

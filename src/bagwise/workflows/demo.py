@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike, write_atomically
-from bagwise.progress import track
 from bagwise.synthetic.heads import write_sheets, write_studies
+from bagwise.utils.files import PathLike, write_atomically
+from bagwise.utils.progress import track
 from bagwise.workflows.evaluate import Evaluation, evaluate
 from bagwise.workflows.predict import predict
 from bagwise.workflows.results import PREDICTIONS

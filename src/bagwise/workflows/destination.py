@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike, atomic_path
+from bagwise.utils.files import PathLike, atomic_path
 from bagwise.workflows.results import REPORT, RUN, WORKLIST
 
 _WORKLIST_TITLE = b"<title>Predictions"

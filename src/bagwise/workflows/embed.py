@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from bagwise.data.cache import digest
 from bagwise.errors import BagwiseError, RefusedScanError
-from bagwise.files import PathLike
-from bagwise.imaging.cache import digest
 from bagwise.io.features import check_destination, write_bags
 from bagwise.io.features.bags import label_text
-from bagwise.io.labels import Labels
+from bagwise.io.labels.sheet import Labels
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import load_model
-from bagwise.parallel import spread
+from bagwise.utils.files import PathLike
+from bagwise.utils.parallel import spread
 from bagwise.workflows.data import Data
 from bagwise.workflows.destination import refuse_to_overwrite
 from bagwise.workflows.options import Columns, Reading

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike
 from bagwise.reports.evaluation import FILES, Evaluation, Miss, Slices, write_evaluation
 from bagwise.stats.assessment import Assessment, confusion_matrix
 from bagwise.stats.curves import error_curve
 from bagwise.stats.metrics import SPECIFICITY
 from bagwise.stats.projection import tsne
+from bagwise.utils.files import PathLike
 from bagwise.workflows.destination import keep_worklist, refuse_to_overwrite
 from bagwise.workflows.marking import mark
 from bagwise.workflows.options import Columns

@@ -8,14 +8,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike
-from bagwise.imaging.task import Task
-from bagwise.imaging.tasks import task_class
-from bagwise.io.labels import Labels
-from bagwise.io.outcomes import truth_of
-from bagwise.io.sheet_columns import HEADINGS
-from bagwise.io.tables import find_column, heading_key, read_table
+from bagwise.io.labels.columns import HEADINGS
+from bagwise.io.labels.sheet import Labels
+from bagwise.io.labels.yes_no import truth_of
+from bagwise.io.tables.table import find_column, heading_key, read_table
 from bagwise.models.targets import encode_labels
+from bagwise.tasks.base import Task
+from bagwise.tasks.registry import task_class
+from bagwise.utils.files import PathLike
 from bagwise.workflows.options import Columns
 from bagwise.workflows.prediction_tables import Predictions
 from bagwise.workflows.sheets import join_labels

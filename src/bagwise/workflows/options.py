@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from bagwise.files import PathLike
+from bagwise.utils.files import PathLike
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bagwise.experiments.comparison import Contest, Result
 from bagwise.experiments.cross_validation import OutOfFold
-from bagwise.io.csv_text import write_csv
+from bagwise.io.tables.writing import write_csv
 from bagwise.workflows.answers import Answer, ModelFacts, decide
 from bagwise.workflows.results import Run, write_run
 from bagwise.workflows.scores import Scores

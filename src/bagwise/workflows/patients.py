@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bagwise.io.identity import Identity
-from bagwise.io.wording import some_of
+from bagwise.io.identifiers import Identity
+from bagwise.utils.text import some_of
 
 
 def patient_groups(identities: Sequence[Identity], listed: np.ndarray | None) -> np.ndarray | None:

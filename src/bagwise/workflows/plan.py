@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bagwise.errors import BagwiseError
 from bagwise.experiments.grid import Choice
-from bagwise.files import PathLike
+from bagwise.utils.files import PathLike
 from bagwise.workflows.config import parse_value, read_config
 
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")

@@ -9,13 +9,13 @@ from pathlib import Path
 import joblib
 
 from bagwise.errors import BagwiseError, import_extra
-from bagwise.files import PathLike, write_atomically
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import load_model
-from bagwise.parallel import cluster, spread
 from bagwise.reports.page import counted
 from bagwise.reports.prediction import WorkItem, write_prediction_report
+from bagwise.utils.files import PathLike, write_atomically
+from bagwise.utils.parallel import cluster, spread
 from bagwise.version import __version__
 from bagwise.workflows.answers import Answer, ModelFacts
 from bagwise.workflows.data import read_data

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bagwise.errors import BagwiseError
-from bagwise.io.csv_text import unguard
-from bagwise.io.identity import Identity
-from bagwise.io.tables import find_column, read_table, to_numbers
+from bagwise.io.identifiers import Identity
+from bagwise.io.tables.table import find_column, read_table, to_numbers
+from bagwise.io.tables.writing import unguard
 from bagwise.workflows.answers import Answer, ModelFacts
 from bagwise.workflows.results import Run, read_run
 

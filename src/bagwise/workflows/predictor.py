@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bagwise.errors import BagwiseError, RefusedScanError
-from bagwise.io.identity import Identity
+from bagwise.io.identifiers import Identity
 from bagwise.io.scan import Scan
-from bagwise.io.verdict import verdict
+from bagwise.io.status import verdict
 from bagwise.models.base import BagClassifier
 from bagwise.models.results import Explanation
 from bagwise.reports.views import scan_view

@@ -12,8 +12,8 @@ import numpy as np
 import safetensors.numpy
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike, write_atomically
-from bagwise.io.csv_text import write_csv
+from bagwise.io.tables.writing import write_csv
+from bagwise.utils.files import PathLike, write_atomically
 from bagwise.workflows.answers import Answer, ModelFacts
 from bagwise.workflows.scores import Columns, Scores
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike
-from bagwise.io.slice_labels import read_slice_labels
+from bagwise.io.labels.slices import read_slice_labels
 from bagwise.reports.evaluation import Group
 from bagwise.stats.metrics import certainty_metrics, class_metrics, scan_metrics, slice_metrics
 from bagwise.stats.splits import link_groups
+from bagwise.utils.files import PathLike
 from bagwise.workflows.marking import Marking, Marks
 from bagwise.workflows.patients import patient_groups
 from bagwise.workflows.prediction_tables import Predictions, SliceScores, read_slice_scores

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bagwise.imaging.coverage import best_instances, scores_by_slice
+from bagwise.tasks.slice_scores import best_instances, scores_by_slice
 
 TOP_SLICES = 3
 

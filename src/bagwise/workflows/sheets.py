@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike
-from bagwise.imaging.tasks import task_class
 from bagwise.io.features import FeatureBags, label_copies
-from bagwise.io.identity import Identity
+from bagwise.io.identifiers import Identity
+from bagwise.tasks.registry import task_class
+from bagwise.utils.files import PathLike
 from bagwise.workflows.data import Data, read_data
 from bagwise.workflows.options import Columns, Reading
 
 if TYPE_CHECKING:
-    from bagwise.io.labels import Labels, Sheet
+    from bagwise.io.labels.sheet import Labels, Sheet
 
 
 def join_labels(
@@ -75,8 +75,8 @@ def task_named_by(label_columns: Sequence[str]) -> str | None:
 
 
 def _sheet(path: PathLike, columns: Columns, prefer: Sequence[str]) -> "Sheet":
-    from bagwise.io.labels import Sheet
-    from bagwise.io.tables import heading_key
+    from bagwise.io.labels.sheet import Sheet
+    from bagwise.io.tables.table import heading_key
 
     keys = set(map(heading_key, prefer))
     return Sheet(
@@ -96,15 +96,15 @@ def _sheet(path: PathLike, columns: Columns, prefer: Sequence[str]) -> "Sheet":
 
 
 def _is_plainly_hemorrhage(heading: str) -> bool:
-    from bagwise.imaging.hemorrhage import names_plainly
+    from bagwise.tasks.hemorrhage.task import names_plainly
 
     return names_plainly(heading)
 
 
 def _may_be_label(heading: str) -> bool:
     """A heading such as `prior ICH` is no likelier to be the label than `label` is."""
-    from bagwise.io.sheet_columns import LABEL_HEADINGS
-    from bagwise.io.tables import heading_key
+    from bagwise.io.labels.columns import LABEL_HEADINGS
+    from bagwise.io.tables.table import heading_key
 
     return heading_key(heading) in LABEL_HEADINGS or task_class("hemorrhage").names_any(heading)
 
@@ -112,7 +112,7 @@ def _may_be_label(heading: str) -> bool:
 def _read(
     sheet: PathLike, identities: Sequence[Identity], columns: Columns, prefer: Sequence[str] = ()
 ) -> "Labels":
-    from bagwise.imaging.hemorrhage import names_absence
+    from bagwise.tasks.hemorrhage.task import names_absence
 
     labels = _sheet(sheet, columns, prefer).read(identities)
     (name, *others) = labels.names

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bagwise.data.cache import refusals
 from bagwise.errors import BagwiseError
 from bagwise.experiments.dataset import Dataset
 from bagwise.experiments.folds import Split, external_splits, given_splits, random_splits
-from bagwise.files import PathLike
-from bagwise.imaging.cache import refusals
 from bagwise.io.features.bags import column_order
-from bagwise.io.identity import Identity
+from bagwise.io.identifiers import Identity
+from bagwise.io.labels.columns import named_column
+from bagwise.io.labels.slices import read_slice_labels
 from bagwise.io.scan import Scan
-from bagwise.io.sheet_columns import named_column
-from bagwise.io.slice_labels import read_slice_labels
-from bagwise.io.wording import some_of
 from bagwise.models.base import BagClassifier
 from bagwise.reports.page import counted
+from bagwise.utils.files import PathLike
+from bagwise.utils.text import some_of
 from bagwise.workflows.cohort import Cohort
 from bagwise.workflows.plan import Plan
 

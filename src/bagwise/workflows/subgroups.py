@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike
-from bagwise.io.identity import natural_key
-from bagwise.io.sheet_columns import named_column
-from bagwise.io.tables import to_numbers
+from bagwise.io.identifiers import natural_key
+from bagwise.io.labels.columns import named_column
+from bagwise.io.tables.table import to_numbers
+from bagwise.utils.files import PathLike
 
 MOST_SUBGROUPS = 50
 _MOST_DISTINCT_NUMBERS = 12

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from bagwise.data.cache import refusals
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike, atomic_path, remove_abandoned
-from bagwise.imaging.cache import refusals
-from bagwise.imaging.task import Task
 from bagwise.models.base import BagClassifier
 from bagwise.models.catalogue import load_model, make_model
 from bagwise.models.checkpoint import checkpoints_held
 from bagwise.models.processes import is_first_process
 from bagwise.models.targets import Label, Outputs, encode_labels
 from bagwise.stats.assessment import Assessment
+from bagwise.tasks.base import Task
+from bagwise.utils.files import PathLike, atomic_path, remove_abandoned
 from bagwise.workflows.cohort import Cohort, load_cohort
 from bagwise.workflows.destination import refuse_to_overwrite
 from bagwise.workflows.options import Columns, Reading

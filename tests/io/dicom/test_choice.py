@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 from pydicom import uid
 
 from bagwise import BagwiseError, read_scans
-from bagwise.imaging.tasks import task_class
+from bagwise.tasks.registry import task_class
 from tests.support.dicom import make_uid, only_scan, phantom, write_series
 
 HU = phantom()

@@ -11,10 +11,10 @@ from bagwise.io.dicom.frames import Location
 from bagwise.io.dicom.scan import DicomScan
 from bagwise.io.dicom.stacks import Image, Stack, split_series, stacks_of
 from bagwise.io.dicom.studies import StudyFiles
+from bagwise.io.discovery.naming import Name, common_path
+from bagwise.io.discovery.tree import File, fingerprint
 from bagwise.io.geometry import Turn
-from bagwise.io.identity import natural_key, patient_key
-from bagwise.io.naming import Name, common_path
-from bagwise.io.tree import File, fingerprint
+from bagwise.io.identifiers import natural_key, patient_key
 
 
 def dicom_scan(

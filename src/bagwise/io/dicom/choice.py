@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from bagwise.io.dicom.stacks import Stack
-from bagwise.io.identity import conceal, natural_key
+from bagwise.io.identifiers import conceal, natural_key
 
 _USUAL_THICKNESS = 5.0
 _CONTRAST = r"contrast|con|km|kontrast\w*|gado?|iv|ce?"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from bagwise.io.dicom.choice import has_contrast, is_sharp, region
 from bagwise.io.dicom.records import BAD_RESCALE
 from bagwise.io.dicom.stacks import Stack
-from bagwise.io.wording import some_of
+from bagwise.utils.text import some_of
 
 _ADJOINING_MM = 15.0
 _MOSTLY = 0.7

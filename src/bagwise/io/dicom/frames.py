@@ -11,8 +11,8 @@ import numpy as np
 from bagwise.errors import RefusedScanError
 from bagwise.io.dicom import decoders
 from bagwise.io.dicom.records import BIG_ENDIAN, DEFLATED, Encoding
-from bagwise.io.tree import File
-from bagwise.parallel import ahead, cores
+from bagwise.io.discovery.tree import File
+from bagwise.utils.parallel import ahead, cores
 
 _JPEG = "1.2.840.10008.1.2.4."
 _CODECS = {

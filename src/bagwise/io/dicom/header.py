@@ -9,9 +9,9 @@ from bagwise.io.dicom import elements
 from bagwise.io.dicom.elements import Raw, code, number, numbers, text
 from bagwise.io.dicom.records import BIG_ENDIAN, DEFLATED, Encoding, Frame, Header, Series, Study
 from bagwise.io.dicom.usability import why_unusable
-from bagwise.io.identity import conceal
-from bagwise.io.privacy import PersonalDetails
-from bagwise.io.tree import File
+from bagwise.io.discovery.privacy import PersonalDetails
+from bagwise.io.discovery.tree import File
+from bagwise.io.identifiers import conceal
 
 _OF_STUDY = (
     *("SpecificCharacterSet", "PatientName", "PatientBirthDate", "PatientID"),

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from bagwise.io.dicom.gaps import find_holes
 from bagwise.io.dicom.records import Encoding, Frame, Series
+from bagwise.io.discovery.tree import File
 from bagwise.io.geometry import Plane
-from bagwise.io.tree import File
 
 SAME_POSITION = 0.02
 _SAME_DIRECTION = 0.02

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from bagwise.io.dicom.records import Header, Study
 from bagwise.io.dicom.stacks import Image
-from bagwise.io.tree import File, Parts
+from bagwise.io.discovery.tree import File, Parts
 
 _FEWEST_FOR_CONSTANT_ID = 3
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from bagwise.errors import BagwiseError
-from bagwise.files import PathLike
 from bagwise.io.features.bags import FeatureBags
 from bagwise.io.features.folder import bag_files, read_folder, write_folder
-from bagwise.io.outcomes import label_meaning
+from bagwise.io.labels.yes_no import label_meaning
+from bagwise.utils.files import PathLike
 
 __all__ = [
     "FeatureBags",

@@ -8,7 +8,7 @@ import numpy as np
 
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
-from bagwise.io.wording import some_of
+from bagwise.utils.text import some_of
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

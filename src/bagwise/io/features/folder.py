@@ -10,10 +10,10 @@ import numpy as np
 
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
-from bagwise.io.csv_text import unguard, write_csv
 from bagwise.io.features.bags import FeatureBags, label_text
-from bagwise.io.identity import natural_key
-from bagwise.progress import track
+from bagwise.io.identifiers import natural_key
+from bagwise.io.tables.writing import unguard, write_csv
+from bagwise.utils.progress import track
 
 _ARRAYS = {".npy", ".h5", ".hdf5"}
 _COMPANIONS = {".csv", ".tsv", ".txt", ".xlsx", ".json", ".md", ".toml", ".html", ".bagwise"}
@@ -151,7 +151,7 @@ def _labels(files: Sequence[Path], folder: Path | None) -> dict[str, list[str]]:
 
 
 def _sheet_columns(path: Path, ids: Sequence[str]) -> dict[str, list[str]]:
-    from bagwise.io.tables import read_table
+    from bagwise.io.tables.table import read_table
 
     table = read_table(path, expect=["bag"]).map(unguard)
     if "bag" not in table or not table["bag"].is_unique:

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from bagwise.errors import BagwiseError
-from bagwise.files import atomic_path
-from bagwise.io.csv_text import guard
 from bagwise.io.features.table import BAG, LABEL, feature_columns
-from bagwise.io.tables import UNNAMED, heading_key, read_table
+from bagwise.io.tables.table import UNNAMED, heading_key, read_table
+from bagwise.io.tables.writing import guard
+from bagwise.utils.files import atomic_path
 
 _LONGEST_HEADER = 2**22
 

@@ -9,11 +9,11 @@ import pandas as pd
 
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
-from bagwise.io.csv_text import unguard
 from bagwise.io.features.bags import FeatureBags
-from bagwise.io.identity import natural_key
-from bagwise.io.outcomes import label_meaning
-from bagwise.io.tables import find_column, heading_key, to_numbers
+from bagwise.io.identifiers import natural_key
+from bagwise.io.labels.yes_no import label_meaning
+from bagwise.io.tables.table import find_column, heading_key, to_numbers
+from bagwise.io.tables.writing import unguard
 
 BAG = ("bag", "bag_id", "bag_name", "scan", "scan_id", "slide", "slide_id", "id")
 LABEL = ("label", "bag_label", "labels", "class", "target")

@@ -1,0 +1,1 @@
+"""Labelled bags, preprocessed once."""

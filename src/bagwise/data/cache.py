@@ -1,0 +1,150 @@
+"""Instances kept on disk, so that training's memory does not grow with the cohort."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+
+from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.io.scan import Scan
+from bagwise.tasks.base import Task
+from bagwise.utils.files import atomic_path, cache_folder, remove_abandoned, write_atomically
+from bagwise.utils.parallel import spread
+from bagwise.version import __version__
+
+DEFAULT_CAP_GB = 20.0
+
+
+def digest(instances: np.ndarray) -> str:
+    """A short one-way name for a bag's content, to know duplicates and training scans by."""
+    sample = instances[..., ::4, :] if instances.ndim > 2 else instances
+    return hashlib.sha256(np.ascontiguousarray(sample).data).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class CachedBag:
+    scan: Scan
+    task: Task
+    path: Path
+    shape: tuple[int, ...]
+    digest: str
+
+    def load(self) -> np.ndarray:
+        """The instances, mapped from disk; cut again if they were evicted or never fitted in."""
+        try:
+            return np.load(self.path, mmap_mode="r")
+        except (OSError, ValueError, EOFError):
+            return self.task.cut(self.scan).data
+
+
+@dataclass(frozen=True)
+class CachedBags:
+    """The same reading interface as `Bags`, without holding the instances."""
+
+    entries: Sequence[CachedBag]
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, bag: int) -> np.ndarray:
+        return self.entries[bag].load()
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (entry.load() for entry in self.entries)
+
+    def take(self, bags: Sequence[int] | np.ndarray) -> "CachedBags":
+        return CachedBags([self.entries[bag] for bag in bags])
+
+
+def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedScanError]:
+    """Cut the scans that the cache does not hold yet. A refused scan gives its error."""
+    folder = cache_folder("instances")
+    remove_abandoned(folder)
+    recipe = f"{__version__} {task.name} {task.model_dump_json()}"
+    paths = [
+        folder / f"{hashlib.sha256(f'{recipe} {scan.fingerprint}'.encode()).hexdigest()[:32]}.npy"
+        for scan in scans
+    ]
+    space = _Space(folder, in_use=set(paths))
+
+    def entry(job: tuple[Scan, Path]) -> CachedBag | RefusedScanError:
+        scan, path = job
+        if reason := scan.refusal or task.objection(scan):
+            return RefusedScanError(reason)
+        with suppress(OSError, ValueError):
+            shape, name = json.loads(path.with_suffix(".json").read_text())
+            os.utime(path)
+            return CachedBag(scan, task, path, tuple(shape), name)
+        try:
+            data = task.cut(scan).data
+        except RefusedScanError as error:
+            return RefusedScanError(str(error))
+        bag = CachedBag(scan, task, path, data.shape, digest(data))
+        if space.reserve(data.nbytes):
+            with atomic_path(path) as partial, partial.open("wb") as file:
+                np.save(file, data)
+            write_atomically(path.with_suffix(".json"), json.dumps([bag.shape, bag.digest]))
+        return bag
+
+    return list(spread(entry, list(zip(scans, paths, strict=True)), "Reading scans"))
+
+
+def cached_bags(scans: Sequence[Scan], task: Task) -> CachedBags:
+    """`cache_scans` for work that needs every scan."""
+    entries = []
+    for scan, entry in zip(scans, cache_scans(scans, task), strict=True):
+        if isinstance(entry, RefusedScanError):
+            raise RefusedScanError(f"Scan {scan.id} cannot be trained on: {entry}")
+        entries.append(entry)
+    return CachedBags(entries)
+
+
+def refusals(scans: Sequence[Scan], task: Task) -> dict[str, str]:
+    """`cache_scans`, and the reason for each scan that is unusable, by its ID."""
+    entries = zip(scans, cache_scans(scans, task), strict=True)
+    return {scan.id: str(entry) for scan, entry in entries if isinstance(entry, RefusedScanError)}
+
+
+class _Space:
+    """Keeps a folder under the cap by dropping the least recently used entries of other runs.
+
+    This run's entries are never dropped for one another: each epoch reads them all, so that
+    would only trade one miss for the next.
+    """
+
+    def __init__(self, folder: Path, *, in_use: set[Path]) -> None:
+        files = {}
+        for path in folder.glob("*.npy"):
+            with suppress(FileNotFoundError):
+                files[path] = path.stat()
+        self._free = _cap_in_bytes() - sum(stat.st_size for stat in files.values())
+        others = sorted(files.keys() - in_use, key=lambda path: -files[path].st_mtime)
+        self._evictable = [(path, files[path].st_size) for path in others]
+        self._lock = Lock()
+        self.reserve(0)
+
+    def reserve(self, size: int) -> bool:
+        with self._lock:
+            while self._free < size and self._evictable:
+                path, freed = self._evictable.pop()
+                path.with_suffix(".json").unlink(missing_ok=True)
+                path.unlink(missing_ok=True)
+                self._free += freed
+            if self._free < size:
+                return False
+            self._free -= size
+            return True
+
+
+def _cap_in_bytes() -> float:
+    setting = os.environ.get("BAGWISE_CACHE_GB") or DEFAULT_CAP_GB
+    try:
+        return float(setting) * 1e9
+    except ValueError:
+        raise BagwiseError(f"BAGWISE_CACHE_GB is {setting!r}. Set it to a number.") from None

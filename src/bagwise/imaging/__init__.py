@@ -1,1 +1,0 @@
-"""A scan to instances: windows, slices, tiles, patches and segments, and their cache."""

@@ -1,0 +1,1 @@
+"""Finding the scans in a tree of files, and naming them."""

@@ -1,0 +1,73 @@
+"""Headers kept between runs: one JSON file a tree, in which files are known only by digests."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from bagwise.errors import BagwiseError
+from bagwise.io.dicom.records import Encoding, Frame, Header, Series, Study
+from bagwise.io.identifiers import digest_of
+from bagwise.utils.files import cache_folder, write_atomically
+from bagwise.version import __version__
+
+# Raise this when headers come to be read or judged in another way.
+_FORMAT = 1
+_FEWEST_FILES = 100
+_MOST_TREES = 50
+_SHARED = (Study, Series, Encoding)
+
+
+def load(root: str) -> dict[str, Header]:
+    """The headers by file key. A cache that is missing or damaged is an empty one."""
+    try:
+        tables, files = json.loads(_path(root).read_bytes())
+        studies, series, encodings = (
+            [kind(*map(_frozen, row)) for row in table]
+            for kind, table in zip(_SHARED, tables, strict=True)
+        )
+        return {
+            key: Header(
+                kind,
+                tuple(
+                    Frame(studies[a], series[b], encodings[c], *map(_frozen, rest))
+                    for a, b, c, *rest in frames
+                ),
+                tuple(private),
+            )
+            for key, (kind, frames, private) in files.items()
+        }
+    except (OSError, ValueError, TypeError, LookupError, AttributeError):
+        return {}
+
+
+def store(root: str, headers: Mapping[str, Header]) -> None:
+    """Keep the headers, if the cache can be written. Reading works without it."""
+    if len(headers) < _FEWEST_FILES:
+        return
+    tables: list[dict[object, int]] = [{} for _ in _SHARED]
+
+    def row(frame: Frame) -> list[object]:
+        shared = zip(tables, frame, strict=False)
+        return [*(table.setdefault(part, len(table)) for table, part in shared), *frame[3:]]
+
+    files = {
+        key: [header.kind, [row(frame) for frame in header.frames], header.private]
+        for key, header in headers.items()
+    }
+    with suppress(BagwiseError, OSError):
+        path = _path(root)
+        content = [[list(table) for table in tables], files]
+        write_atomically(path, json.dumps(content, separators=(",", ":")))
+        trees = sorted(path.parent.glob("*.json"), key=lambda tree: tree.stat().st_mtime)
+        for oldest in trees[:-_MOST_TREES]:
+            oldest.unlink()
+
+
+def _path(root: str) -> Path:
+    return cache_folder("headers") / f"{digest_of(f'{__version__} {_FORMAT} {root}')}.json"
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(value) if type(value) is list else value

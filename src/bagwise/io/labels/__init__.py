@@ -1,0 +1,1 @@
+"""Label sheets, and joining them to scans."""

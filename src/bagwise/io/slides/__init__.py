@@ -1,0 +1,1 @@
+"""Histopathology images as scans."""

@@ -1,0 +1,93 @@
+"""Histopathology images: every picture file is a scan of its own."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.io.discovery.naming import Claim, Name, name_scans
+from bagwise.io.discovery.scans import Scans, UnreadableScan
+from bagwise.io.discovery.tree import File, fingerprint, walk
+from bagwise.io.identifiers import natural_key
+from bagwise.io.scan import Scan, Volume
+from bagwise.io.slides.pixels import DECODING_ERRORS, Level, open_level
+from bagwise.utils.files import PathLike
+
+_SLIDE_NAME = re.compile(r"\.(png|jpe?g|bmp|tiff?|btf|svs|ndpi|scn|mrxs|czi|vsi)$", re.I)
+_PREVIEW = 4096
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Slide(Scan):
+    """`shape` is the full image's. `pixels()` is a grey preview of at most 4096 pixels a side."""
+
+    file: File = field(repr=False)
+    shape: tuple[int, int] = (0, 0)
+
+    @contextmanager
+    def level(self, shrink: float = 1) -> Iterator[Level]:
+        """The RGB image in bands, from a stored level that is at most `shrink` times smaller."""
+        if self.refusal:
+            raise RefusedScanError(self.refusal)
+        try:
+            self.file.require_unchanged()
+            with self.file.open() as stream, open_level(stream, shrink) as level:
+                yield level
+        except BagwiseError:
+            raise
+        except DECODING_ERRORS as error:
+            raise RefusedScanError(
+                "The image is damaged, cut short or in an unknown form. Copy or export it again."
+            ) from error
+
+    def _decode(self) -> Volume:
+        with self.level(max(self.shape) / _PREVIEW) as level:
+            step = -(-max(level.shape) // _PREVIEW)
+            parts, top = [], 0
+            for band in level.bands:
+                parts.append(band[-top % step :: step, ::step].mean(axis=2).astype(np.int16))
+                top += len(band)
+        return Volume(pixels=np.concatenate(parts)[None], in_hu=False)
+
+
+def read_slides(path: PathLike) -> Scans:
+    """Find the images in a folder, zip or file, for the `tiles` task. Only headers are read."""
+    tree = walk(path)
+    files = [file for file in tree.files if _SLIDE_NAME.search(file.parts[-1])]
+    if not files:
+        raise BagwiseError(
+            f"There are no images in {path}: none of its {len(tree.files):,} files is a PNG, "
+            "JPEG, BMP, TIFF or SVS. Check the path."
+        )
+    names = name_scans([Claim([parts]) for parts in [*(f.parts for f in files), *tree.closed]])
+    scans: list[Scan] = [_slide(file, name) for file, name in zip(files, names, strict=False)]
+    scans += [
+        UnreadableScan(id=name.id, aliases=name.aliases, fingerprint=name.id, refusal=reason)
+        for name, reason in zip(names[len(files) :], tree.closed.values(), strict=True)
+    ]
+    scans.sort(key=lambda scan: natural_key(scan.id))
+    return Scans(tuple(scans), skipped=len(tree.files) - len(files))
+
+
+def _slide(file: File, name: Name) -> Slide:
+    slide = Slide(
+        id=name.id,
+        aliases=name.aliases,
+        fingerprint=fingerprint([file], "slide"),
+        sources=(name.source_of(file) or "image",),
+        file=file,
+    )
+    try:
+        with slide.level() as (shape, _, microns):
+            return dataclasses.replace(
+                slide,
+                shape=shape,
+                spacing=(microns / 1000, microns / 1000) if microns else None,
+                series=f"{shape[1]} x {shape[0]} image",
+            )
+    except RefusedScanError as error:
+        return dataclasses.replace(slide, refusal=str(error))

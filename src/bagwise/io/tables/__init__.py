@@ -1,0 +1,1 @@
+"""CSV files and workbooks, read as people save them and written safely."""

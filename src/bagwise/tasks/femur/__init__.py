@@ -1,0 +1,1 @@
+"""Myeloma in CT of the thighs."""

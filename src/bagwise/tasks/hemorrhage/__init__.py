@@ -1,0 +1,1 @@
+"""Intracranial hemorrhage in plain head CT."""
