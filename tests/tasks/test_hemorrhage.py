@@ -26,7 +26,8 @@ def rings(*levels):
     ],
 )
 def test_reads_what_a_column_names(column, finding, overall):
-    assert (Hemorrhage.names_finding(column), Hemorrhage.names_any(column)) == (finding, overall)
+    names_finding = Hemorrhage.sheet_conventions.names_finding
+    assert (names_finding(column), Hemorrhage.names_any(column)) == (finding, overall)
 
 
 def test_contrast_is_refused():

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from bagwise.io.labels.conventions import SheetConventions
 from bagwise.io.scan import Scan
 
 
@@ -56,20 +57,16 @@ class Task(BaseModel):
     name: ClassVar[str]
     instance_kind: ClassVar[Literal["image", "volume", "features"]]
     augmentation: ClassVar[frozenset[str]] = frozenset()
+    sheet_conventions: ClassVar[SheetConventions] = SheetConventions()
 
     def adapted_to(self, scans: Sequence[Scan]) -> Self:
         """Settle, from the training scans' headers, the settings that were left open."""
         return self
 
     @classmethod
-    def names_finding(cls, column: str) -> bool:
-        """Whether a label column of this name calls for this task."""
-        return False
-
-    @classmethod
     def names_any(cls, column: str) -> bool:
         """Whether, among several label columns, this one says if there is any finding at all."""
-        return column.strip().casefold() == "any"
+        return cls.sheet_conventions.names_any(column)
 
     @classmethod
     def objection(cls, scan: Scan) -> str | None:

@@ -70,7 +70,7 @@ def read_labelled(
 
 
 def task_named_by(label_columns: Sequence[str]) -> str | None:
-    names_finding = task_class("hemorrhage").names_finding
+    names_finding = task_class("hemorrhage").sheet_conventions.names_finding
     return "hemorrhage" if any(map(names_finding, label_columns)) else None
 
 
@@ -96,9 +96,7 @@ def _sheet(path: PathLike, columns: Columns, prefer: Sequence[str]) -> "Sheet":
 
 
 def _is_plainly_hemorrhage(heading: str) -> bool:
-    from bagwise.tasks.hemorrhage.task import names_plainly
-
-    return names_plainly(heading)
+    return task_class("hemorrhage").sheet_conventions.names_only_finding(heading)
 
 
 def _may_be_label(heading: str) -> bool:
@@ -112,8 +110,7 @@ def _may_be_label(heading: str) -> bool:
 def _read(
     sheet: PathLike, identities: Sequence[Identity], columns: Columns, prefer: Sequence[str] = ()
 ) -> "Labels":
-    from bagwise.tasks.hemorrhage.task import names_absence
-
+    names_absence = task_class("hemorrhage").sheet_conventions.names_absence
     labels = _sheet(sheet, columns, prefer).read(identities)
     (name, *others) = labels.names
     if not others and labels.pos_label == 1 and columns.positive is None and names_absence(name):

@@ -1,7 +1,6 @@
 """The `hemorrhage` task: slices of a plain head CT."""
 
 import dataclasses
-import re
 from typing import ClassVar
 
 import numpy as np
@@ -10,32 +9,9 @@ from bagwise.io.scan import Scan, Volume
 from bagwise.tasks.base import Instances
 from bagwise.tasks.ct import Millimetres, Slices
 from bagwise.tasks.hemorrhage.cranium import cavity_mask, reference_channel
+from bagwise.tasks.hemorrhage.sheets import HemorrhageSheets
 
-_FINDING = re.compile(r"ha?emorr?hag|bleed|(?<![a-z])ich(?![a-z])", re.IGNORECASE)
-_SUBTYPE = re.compile(r"dural|arachnoid|ventricular|parenchymal|cerebral", re.IGNORECASE)
-_PLAIN_WORD = re.compile(
-    r"ha?emorr?hag\w*|bleed\w*|ich|any|acute|intracranial|brain|has|is|present|label|y|n|yes|no"
-)
-_ABSENCE = re.compile(
-    r"(^|\b(is|has) )(no|not|non|without|free of|absence of) ?(\w+ ){0,2}(ha?emorr?hag|bleed|ich\b)"
-    r"|(ha?emorr?hage|bleed|bleeding|ich) (free|absent|excluded|ruled out|negative)$"
-)
 _SMALLEST_CAVITY_MM2 = 3000
-
-
-def names_plainly(heading: str) -> bool:
-    """Whether a heading says hemorrhage and nothing more, unlike `prior ICH` or `ICH volume`."""
-    is_plain = all(map(_PLAIN_WORD.fullmatch, _words(heading).split()))
-    return is_plain and Hemorrhage.names_any(heading) and not names_absence(heading)
-
-
-def names_absence(heading: str) -> bool:
-    return bool(_ABSENCE.search(_words(heading)))
-
-
-def _words(heading: str) -> str:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold()
-    return " ".join(re.findall(r"[^\W\d_]+", spaced))
 
 
 class Hemorrhage(Slices):
@@ -43,18 +19,9 @@ class Hemorrhage(Slices):
 
     name: ClassVar[str] = "hemorrhage"
     augmentation: ClassVar[frozenset[str]] = Slices.augmentation | {"flip"}
+    sheet_conventions: ClassVar[HemorrhageSheets] = HemorrhageSheets()
 
     field_of_view: Millimetres = 250.0
-
-    @classmethod
-    def names_finding(cls, column: str) -> bool:
-        return bool(_FINDING.search(column))
-
-    @classmethod
-    def names_any(cls, column: str) -> bool:
-        return super().names_any(column) or (
-            cls.names_finding(column) and not _SUBTYPE.search(column)
-        )
 
     @classmethod
     def objection(cls, scan: Scan) -> str | None:
