@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bagwise import BagwiseError, read_scans
-from bagwise.io.identifiers import Identity, conceal
+from bagwise.io.identifiers import Identifiers, Identity
 from bagwise.io.labels.slices import read_slice_labels
 from bagwise.workflows.options import Columns
 from bagwise.workflows.sheets import join_labels
@@ -150,7 +150,7 @@ def test_a_sheet_may_use_any_name_of_a_study(tmp_path, join, name):
 
 
 def test_numbers_of_different_kinds_are_not_mixed_up(join):
-    scans = [Identity(a, {"PatientID": conceal(b)}) for a, b in ("12", "21", "39")]
+    scans = [Identity(a, Identifiers(patient_id=b)) for a, b in ("12", "21", "39")]
     assert join("PatientID,label / 1,1 / 2,0", scans)[0] == {"1": 0, "2": 1}
     assert join("scan,label / 1,1 / 2,0 / 9,1", scans)[0] == {"1": 1, "2": 0}
     with pytest.raises(BagwiseError, match="fits both scan and PatientID"):

@@ -40,4 +40,7 @@ def test_files_without_a_readable_header_do_not_give_the_name_away(tmp_path):
     (tmp_path / "FAKEMAN.zip").write_bytes(b"half a zip")
     scans = read_scans(tmp_path)
     assert (len(scans), scans["a"].refusal[:19]) == (3, "One file is damaged")
-    assert "fakeman" not in repr([(scan, scan.sources, scan.aliases) for scan in scans]).lower()
+    assert (
+        "fakeman"
+        not in repr([(scan, scan.sources, vars(scan.identifiers)) for scan in scans]).lower()
+    )

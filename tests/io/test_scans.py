@@ -220,12 +220,13 @@ def test_headers_come_from_the_cache_until_their_file_changes(tmp_path, monkeypa
     first, opened, identify = only_scan(tmp_path / "data"), [], index._identify
     monkeypatch.setattr(index, "_identify", lambda file: opened.append(file) or identify(file))
     assert vars(only_scan(tmp_path / "data")) == vars(first)
-    assert not opened
+    assert len(opened) == 1, "only one file per study is read again, for its identifiers"
+    opened.clear()
     changed = pydicom.dcmread(paths[0])
     changed.ImagePositionPatient = [0, 0, 600]
     changed.save_as(paths[0])
     assert only_scan(tmp_path / "data").sources[-1] == paths[0].name
-    assert len(opened) == 1
+    assert len(opened) == 2
     (kept,) = (tmp_path / "cache").rglob("*.json")
     kept.write_text('[[[], [], []], {"half')
     assert len(only_scan(tmp_path / "data").sources) == 120

@@ -167,7 +167,8 @@ def test_what_evaluate_needs_reads_back(studies, out):
     run, scan = read_run(out / "predictions.csv"), read_scans(studies)[1]
     found = model.explain(scan)
     assert (run.model.positive, run.model.thresholds) == ("bleed", [0.5])
-    assert (run.scans[scan.id].aliases, run.scans[scan.id].patient) == (scan.aliases, scan.patient)
+    assert run.scans[scan.id].identifiers == scan.identifiers
+    assert len({answer.patient for answer in run.scans.values()}) == len(run.scans)
     assert np.array_equal(run.embeddings()[scan.id], found.embedding)
     assert run.top_picture(scan.id).slice == found.scores.argmax()
     assert run.describes([scan.id], [round(found.probability, 2)])

@@ -1,45 +1,89 @@
-"""The names by which a sheet may know a scan, kept so that they can be matched but not read."""
+"""The names by which a sheet may know a scan, and how two spellings of one are matched."""
 
 import hashlib
 import re
 import unicodedata
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Protocol, Self
 
-# Ends the kind of an alias that conceals a patient's name or birth date.
-PERSONAL = " personal"
 _CONCEALED = re.compile(r"sha256:([0-9a-f]{16}):([0-9a-f]{16})")
 _EXTENSION = re.compile(
     r"\.(nii(\.gz)?|dcm|dicom|ima|zip|png|jpe?g|bmp|tiff?|svs|ndpi|btf|scn|npy|h5)$", re.I
 )
 
 
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Identifiers:
+    """A scan's names other than its ID. They go into the link table and into no other output.
+
+    A name is `""` if it is unknown. One that may show a patient's name or birth date, as any
+    folder's may, is held as `conceal` gives it, so that it can be matched but not read.
+
+    Attributes:
+        folders: The folders and files that hold this scan alone.
+        parents: The folders above those, which hold other scans too.
+        personal: The folders and parents that are known to show a name or birth date.
+        slices: Each slice's name in the RSNA 2019 label sheet, if it has one.
+    """
+
+    accession: str = ""
+    patient_id: str = ""
+    study_uid: str = ""
+    folders: tuple[str, ...] = ()
+    parents: tuple[str, ...] = ()
+    personal: tuple[str, ...] = ()
+    slices: tuple[str, ...] = ()
+
+    def by_kind(self) -> Iterator[tuple[str, str]]:
+        """Each known name of the whole scan, after its kind."""
+        yield from (("folder", name) for name in self.folders)
+        yield from (("parent", name) for name in self.parents)
+        from_header = {
+            "StudyInstanceUID": self.study_uid,
+            "AccessionNumber": self.accession,
+            "PatientID": self.patient_id,
+        }
+        yield from ((kind, name) for kind, name in from_header.items() if name)
+
+    @classmethod
+    def from_aliases(cls, aliases: Mapping[str, str]) -> Self:
+        """From the digests in a `run.json` of format 1, whose keys read `folder#0 personal`."""
+        return cls(
+            accession=aliases.get("AccessionNumber", ""),
+            patient_id=aliases.get("PatientID", ""),
+            study_uid=aliases.get("StudyInstanceUID", ""),
+            folders=tuple(name for kind, name in aliases.items() if kind.startswith("folder")),
+            parents=tuple(name for kind, name in aliases.items() if kind.startswith("parent")),
+            personal=tuple(name for kind, name in aliases.items() if kind.endswith(" personal")),
+            slices=tuple(aliases.get("slices", "").split()),
+        )
+
+
 class Named(Protocol):
     @property
     def id(self) -> str: ...
     @property
-    def aliases(self) -> Mapping[str, str]: ...
+    def identifiers(self) -> Identifiers: ...
     @property
     def patient(self) -> str | None: ...
 
 
 @dataclass(frozen=True)
 class Identity:
-    """What a label sheet is joined to. Its fields are plain JSON, and are those of a `Scan`."""
+    """What a label sheet is joined to. Its fields are those of a `Scan`."""
 
     id: str
-    aliases: Mapping[str, str] = field(default_factory=dict)
+    identifiers: Identifiers = Identifiers()
     patient: str | None = None
 
     @classmethod
     def of(cls, scan: Named) -> Self:
-        return cls(scan.id, dict(scan.aliases), scan.patient)
+        return cls(scan.id, scan.identifiers, scan.patient)
 
     @classmethod
     def of_bag(cls, name: str, patient: str) -> Self:
-        aliases = {"PatientID": conceal(patient)} if patient else {}
-        return cls(name, aliases, patient_key(patient))
+        return cls(name, Identifiers(patient_id=patient), patient_key(patient))
 
 
 def digest_of(text: str) -> str:

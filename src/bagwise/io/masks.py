@@ -69,8 +69,7 @@ def with_masks(scans: Iterable[Scan], folder: PathLike) -> list[Scan]:
 
 def _masked(scan: Scan, named: dict[str, list[File]]) -> Scan:
     # A study that is read alone has its UID for an ID, but its mask is named after its folder.
-    folders = [name for kind, name in scan.aliases.items() if kind.startswith("folder")]
-    keys = [match_keys(name)[0] for name in (scan.id, *folders)]
+    keys = [match_keys(name)[0] for name in (scan.id, *scan.identifiers.folders)]
     files = next((named[key] for key in keys if key in named), [])
     if not files:
         return dataclasses.replace(

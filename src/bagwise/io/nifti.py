@@ -68,7 +68,7 @@ class NiftiScan(Scan):
 def nifti_scan(file: File, name: Name, window: Window | None) -> Scan:
     common: dict[str, Any] = {
         "id": name.id,
-        "aliases": name.aliases,
+        "identifiers": name.identifiers,
         "fingerprint": fingerprint([file], window),
         "file": file,
         "series": "NIfTI",

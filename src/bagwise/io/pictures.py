@@ -96,7 +96,7 @@ def picture_scan(files: Sequence[File], name: Name, window: Window | None) -> Sc
         refusal = str(error)
     return PictureScan(
         id=name.id,
-        aliases=name.aliases,
+        identifiers=name.identifiers,
         fingerprint=fingerprint(files, window),
         files=tuple(files),
         sources=tuple(sources),

@@ -1,13 +1,13 @@
 """What every reader gives: a scan known from its headers, and its pixels on demand."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from bagwise.errors import RefusedScanError
+from bagwise.io.identifiers import Identifiers
 from bagwise.io.window import Window
 
 Status = Literal["ok", "repaired", "refused"]
@@ -43,8 +43,9 @@ class Scan(ABC):
         spacing: Millimetres between rows and between columns, where known.
         oriented: Whether the source says where the patient's left, front and head are.
         image_window: The window that the source was declared to show, if it is not in HU.
-        patient: A digest that is equal for the scans of one patient, where known.
-        aliases: Other names that a sheet may use, by kind, such as `StudyInstanceUID`.
+        patient: A digest that is equal for the scans of one patient, where known. It can be
+            guessed back, so it is never written out.
+        identifiers: Other names that a sheet may use, such as the accession number.
         series: The chosen series, in words.
         contrast: Whether the series was taken with a contrast agent.
         incomplete: Slices are missing, so the scan must not be called negative.
@@ -62,8 +63,8 @@ class Scan(ABC):
     tilt: float | None = None
     oriented: bool = False
     image_window: Window | None = None
-    patient: str | None = None
-    aliases: Mapping[str, str] = field(default_factory=dict, repr=False)
+    patient: str | None = field(default=None, repr=False)
+    identifiers: Identifiers = field(default=Identifiers(), repr=False)
     series: str = ""
     contrast: bool = False
     incomplete: bool = False

@@ -36,8 +36,11 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         ) from error
 
 
-def write_atomically(path: PathLike, content: str | bytes) -> None:
+def write_atomically(path: PathLike, content: str | bytes, *, private: bool = False) -> None:
+    """A `private` file can be read by its owner alone, from the moment that it exists."""
     with atomic_path(path) as partial:
+        if private:
+            partial.touch(mode=0o600, exist_ok=False)
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from bagwise.io.identifiers import Identifiers
 from bagwise.io.labels.yes_no import truth_of
 from bagwise.io.scan import Status
 
@@ -43,7 +44,7 @@ class Answer:
     Attributes:
         key: Names this scan's content under this model. Its files are named after it.
         probabilities: One for each class or label, where the model has several outputs.
-        aliases, patient: As in `Scan`.
+        identifiers, patient: As in `Scan`.
         slices: The scan's rows in `slices.csv`.
         overlapping: Whether the scan has more instances than those rows show.
         exported: Whether DICOM objects were asked for.
@@ -61,12 +62,21 @@ class Answer:
     top_slices: Sequence[int] = ()
     probabilities: Sequence[float] = ()
     seen_in_training: bool = False
-    aliases: Mapping[str, str] = field(default_factory=dict)
+    identifiers: Identifiers = field(default=Identifiers(), repr=False)
     patient: str | None = None
     slices: int = 0
     overlapping: bool = False
     exported: bool = False
     files: Sequence[str] = ()
+
+    def stored(self) -> dict[str, Any]:
+        """The fields as plain JSON, without the identifiers."""
+        return {name: value for name, value in vars(self).items() if name != "identifiers"}
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        fields = dict(stored)
+        return cls(identifiers=Identifiers.from_aliases(fields.pop("aliases", {})), **fields)
 
     @property
     def result(self) -> str:

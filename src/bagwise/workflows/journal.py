@@ -44,7 +44,7 @@ class Journal:
         rows = [
             (
                 answer.key,
-                json.dumps(vars(answer)),
+                json.dumps(answer.stored() | {"patient": None}),
                 scores and json.dumps(vars(scores), default=_pack),
                 None if embedding is None else embedding.astype("<f4").tobytes(),
             )
@@ -55,7 +55,7 @@ class Journal:
 
     def answer(self, key: str) -> Answer | None:
         text = self._cell("answer", key)
-        return Answer(**json.loads(text)) if text else None
+        return Answer.from_stored(json.loads(text)) if text else None
 
     def scores(self, key: str) -> Scores:
         return Scores(**json.loads(self._cell("scores", key), object_hook=_unpack))

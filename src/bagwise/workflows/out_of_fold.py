@@ -76,7 +76,7 @@ def _write_repeat(
             prediction=prediction,
             top_slices=scores[identity.id].top_slices(),
             probabilities=() if outputs.kind == "binary" else found.probabilities[row].tolist(),
-            aliases=dict(identity.aliases),
+            identifiers=identity.identifiers,
             patient=str(repeat.groups[row]) if by_patient else None,
         )
     for id_, reason in refused.items():

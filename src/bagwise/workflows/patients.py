@@ -32,7 +32,7 @@ def patient_notes(identities: Sequence[Identity], groups: np.ndarray | None) -> 
     unknown = [
         identity.id
         for bag, identity in enumerate(identities)
-        if (groups[bag] is None if groups is not None else "StudyInstanceUID" in identity.aliases)
+        if (groups[bag] is None if groups is not None else identity.identifiers.study_uid)
     ]
     if not unknown:
         return []

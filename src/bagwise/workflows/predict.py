@@ -80,7 +80,11 @@ def predict(
                 for name, content in outcome.files.items():
                     write_atomically(folder / name, content)
                 journal.add(outcome.entries)
-        answers = {answer.id: answer for job in jobs if (answer := journal.answer(job.key))}
+        answers = {
+            answer.id: dataclasses.replace(answer, **vars(job.identity))
+            for job in jobs
+            if (answer := journal.answer(job.key))
+        }
         run = Run(folder, facts, answers)
         notes = [*bags.notes, *_remarks(run)]
         write_run(run, journal)

@@ -45,7 +45,7 @@ class Predictor:
     dicom: bool
 
     def job(self, identity: Identity, bag: Scan | np.ndarray) -> Job:
-        key = hashlib.sha256(ascii([self.recipe, identity]).encode())
+        key = hashlib.sha256(ascii([self.recipe, identity.id]).encode())
         if isinstance(bag, Scan):
             key.update(ascii([bag.fingerprint, bag.sources, bag.repairs, bag.notes]).encode())
         else:
@@ -68,7 +68,7 @@ class Predictor:
         except RefusedScanError as error:
             status, note = verdict(scan, str(error))
             refused = Answer(
-                **vars(job.identity), key=job.key, status=status, verdict="refused", note=note
+                id=job.identity.id, key=job.key, status=status, verdict="refused", note=note
             )
             return Outcome([Entry(refused)], {})
         instances = found.instances
@@ -108,7 +108,7 @@ class Predictor:
             outputs, found.prediction, positive=found.positive, indeterminate=found.indeterminate
         )
         return Answer(
-            **vars(job.identity),
+            id=job.identity.id,
             key=job.key,
             status="ok",
             verdict=kind,

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -12,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from bagwise.errors import BagwiseError
+from bagwise.io.link_table import LINK_TABLE, read_link_table, write_link_table
 from bagwise.io.tables.writing import write_csv
 from bagwise.utils.files import PathLike, write_atomically
 from bagwise.workflows.answers import Answer, ModelFacts
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 PREDICTIONS, SLICES, INSTANCES = "predictions.csv", "slices.csv", "instances.csv"
 REPORT, RUN, EMBEDDINGS = "report.html", "run.json", "embeddings.safetensors"
-RESULTS = (PREDICTIONS, REPORT, SLICES, INSTANCES, EMBEDDINGS, RUN)
+RESULTS = (PREDICTIONS, REPORT, SLICES, INSTANCES, EMBEDDINGS, RUN, LINK_TABLE)
 WORKLIST = "worklist.html"
 """Where the report is kept when another command writes its own into the folder."""
 
@@ -83,7 +84,10 @@ def read_run(predictions: PathLike) -> Run | None:
         return None
     if not isinstance(stored, dict) or stored.get("format") != _FORMAT:
         return None
-    scans = {scan["id"]: Answer(**scan) for scan in stored["scans"]}
+    scans = {scan["id"]: Answer.from_stored(scan) for scan in stored["scans"]}
+    for id_, identifiers in read_link_table(folder / LINK_TABLE).items():
+        if id_ in scans:
+            scans[id_] = replace(scans[id_], identifiers=identifiers)
     return Run(folder, ModelFacts(**stored["model"]), scans)
 
 
@@ -91,7 +95,13 @@ def write_run(run: Run, details: Details) -> None:
     """Replace an earlier run's files. `predictions.csv` goes first and comes back last, so that
     whenever it is there, the other tables belong to it."""
     _remove_results(run.folder)
-    scans = [vars(scan) for scan in run.scans.values()]
+    write_link_table(run.folder / LINK_TABLE, list(run.scans.values()))
+    # A patient's number in this run groups the scans as well as a digest, and tells nothing.
+    patients = dict.fromkeys(filter(None, (scan.patient for scan in run.scans.values())))
+    numbers = {patient: str(number) for number, patient in enumerate(patients, start=1)}
+    scans = [
+        scan.stored() | {"patient": numbers.get(scan.patient or "")} for scan in run.scans.values()
+    ]
     stored = {"format": _FORMAT, "model": vars(run.model), "scans": scans}
     write_atomically(run.folder / RUN, json.dumps(stored, default=lambda array: array.tolist()))
     scored = [scan for scan in run.scans.values() if scan.status != "refused"]

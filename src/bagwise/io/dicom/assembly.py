@@ -1,6 +1,7 @@
 """One study as one scan, or as the reason why it is none."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from bagwise.errors import RefusedScanError
@@ -21,15 +22,16 @@ def dicom_scan(
     files: StudyFiles, name: Name, wanted: str | None, constant: str | None
 ) -> DicomScan:
     study = files.study
-    names = {
-        "StudyInstanceUID": study.uid_alias,
-        "AccessionNumber": study.accession,
-        "PatientID": study.patient,
-    }
+    identifiers = replace(
+        name.identifiers,
+        accession=study.accession,
+        patient_id=study.patient,
+        study_uid=study.uid or study.uid_alias,
+    )
     known = not study.patient_is_placeholder and study.patient != constant
     common: dict[str, Any] = {
         "id": name.id,
-        "aliases": {**name.aliases, **{kind: alias for kind, alias in names.items() if alias}},
+        "identifiers": identifiers,
         "patient": patient_key(study.patient) if known else None,
     }
     stacks = [stack for series in split_series(files.images) for stack in stacks_of(series)]
@@ -47,7 +49,7 @@ def dicom_scan(
     except RefusedScanError as error:
         return DicomScan(**common, fingerprint=name.id, refusal=str(error))
     if ids := [image.frame.challenge_id for image in stack.images if image.frame.challenge_id]:
-        common["aliases"]["slices"] = " ".join(ids)
+        common["identifiers"] = replace(identifiers, slices=tuple(ids))
     return _scan_of(stack, lost, _sources(stack.images, name), common)
 
 

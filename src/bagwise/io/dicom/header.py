@@ -113,8 +113,8 @@ def _study(items: Items) -> tuple[PersonalDetails, Study]:
     return details, Study(
         uid="" if details.occur_in(uid) else uid,
         uid_alias=uid and conceal(uid),
-        patient=patient and conceal(patient),
-        accession=accession and conceal(accession),
+        patient=conceal(patient) if details.occur_in(patient) else patient,
+        accession=conceal(accession) if details.occur_in(accession) else accession,
         patient_is_placeholder=bool(_PLACEHOLDER.fullmatch(patient)),
     )
 

@@ -1,4 +1,4 @@
-"""What is kept of a DICOM header: plain values, and no patient's name, birth date or ID."""
+"""What is kept of a DICOM header: plain values, and no patient's name or birth date."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ BAD_RESCALE = "stored with an invalid rescale slope or intercept"
 
 
 class Study(NamedTuple):
-    """`uid` can be shown. The other fields are concealed names, or `""` if unknown."""
+    """Never cached. Only `uid` can be shown; the other names are for `Identifiers`."""
 
     uid: str
     uid_alias: str

@@ -23,7 +23,10 @@ _DATA_SET_STARTS = (b"\x02\0", b"\x08\0", b"\0\x08")
 def index_files(files: Sequence[File], root: str) -> list[Header]:
     """The header of each file. Those of unchanged files come from the cache."""
     keys = [file.key for file in files]
-    known = index_cache.load(root)
+    by_key = dict(zip(keys, files, strict=True))
+    known = index_cache.load(
+        root, lambda key: _read_batch([by_key[key]])[0] if key in by_key else None
+    )
     new = [file for file, key in zip(files, keys, strict=True) if key not in known]
     batches = [new[start : start + _FILES_A_BATCH] for start in range(0, len(new), _FILES_A_BATCH)]
     if len(new) >= _FEWEST_FOR_PROCESSES:

@@ -1,7 +1,10 @@
-"""Headers kept between runs: one JSON file a tree, in which files are known only by digests."""
+"""Headers kept between runs: one JSON file per tree, in which files are known only by digests.
+
+A study is stored as a number. What identifies it is read again from one of its files.
+"""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,20 +16,27 @@ from bagwise.utils.files import cache_folder, write_atomically
 from bagwise.version import __version__
 
 # Raise this when headers come to be read or judged in another way.
-_FORMAT = 1
+_FORMAT = 2
 _FEWEST_FILES = 100
 _MOST_TREES = 50
-_SHARED = (Study, Series, Encoding)
 
 
-def load(root: str) -> dict[str, Header]:
-    """The headers by file key. A cache that is missing or damaged is an empty one."""
+def load(root: str, read: Callable[[str], Header | None]) -> dict[str, Header]:
+    """The headers by file key. A cache that is missing or damaged is an empty one.
+
+    Args:
+        read: Reads the header of the file with this key, if the tree still has that file.
+    """
     try:
         tables, files = json.loads(_path(root).read_bytes())
-        studies, series, encodings = (
+        series, encodings = (
             [kind(*map(_frozen, row)) for row in table]
-            for kind, table in zip(_SHARED, tables, strict=True)
+            for kind, table in zip((Series, Encoding), tables, strict=True)
         )
+        studies: dict[int, Study] = {}
+        for key, (_, frames, _) in files.items():
+            if frames and frames[0][0] not in studies and (header := read(key)) and header.frames:
+                studies[frames[0][0]] = header.frames[0].study
         return {
             key: Header(
                 kind,
@@ -37,6 +47,7 @@ def load(root: str) -> dict[str, Header]:
                 tuple(private),
             )
             for key, (kind, frames, private) in files.items()
+            if not frames or frames[0][0] in studies
         }
     except (OSError, ValueError, TypeError, LookupError, AttributeError):
         return {}
@@ -46,7 +57,7 @@ def store(root: str, headers: Mapping[str, Header]) -> None:
     """Keep the headers, if the cache can be written. Reading works without it."""
     if len(headers) < _FEWEST_FILES:
         return
-    tables: list[dict[object, int]] = [{} for _ in _SHARED]
+    tables: list[dict[object, int]] = [{}, {}, {}]
 
     def row(frame: Frame) -> list[object]:
         shared = zip(tables, frame, strict=False)
@@ -58,7 +69,7 @@ def store(root: str, headers: Mapping[str, Header]) -> None:
     }
     with suppress(BagwiseError, OSError):
         path = _path(root)
-        content = [[list(table) for table in tables], files]
+        content = [[list(table) for table in tables[1:]], files]
         write_atomically(path, json.dumps(content, separators=(",", ":")))
         trees = sorted(path.parent.glob("*.json"), key=lambda tree: tree.stat().st_mtime)
         for oldest in trees[:-_MOST_TREES]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from bagwise.io.discovery.tree import File, Parts
-from bagwise.io.identifiers import PERSONAL, conceal, digest_of, without_extension
+from bagwise.io.identifiers import Identifiers, conceal, digest_of, without_extension
 
 _MOST_FOLDERS = 8
 
@@ -25,7 +25,7 @@ class Claim(NamedTuple):
 
 class Name(NamedTuple):
     id: str
-    aliases: Mapping[str, str]
+    identifiers: Identifiers
     private: Collection[Parts] = ()
 
     def source_of(self, file: File, below: int = -1) -> str | None:
@@ -60,7 +60,7 @@ def name_scans(claims: Sequence[Claim], private: Collection[Parts] = ()) -> list
             for options in choices
         ]
     return [
-        Name(options[0], _aliases(claim, home, holders, private), private)
+        Name(options[0], _identifiers(claim, home, holders, private), private)
         for claim, home, options in zip(claims, homes, choices, strict=True)
     ]
 
@@ -90,20 +90,21 @@ def _choices(claim: Claim, home: Parts | None, private: Collection[Parts]) -> li
     return [name for name in names if name]
 
 
-def _aliases(
+def _identifiers(
     claim: Claim, home: Parts | None, holders: Mapping[Parts, set[int]], private: Collection[Parts]
-) -> dict[str, str]:
-    """Digests of the scan's folders. A kind's several names are numbered after `#`."""
+) -> Identifiers:
     whole = common_path(claim.paths)
     own = {home or whole, whole}
     for folder in {path[:-1] for path in claim.paths}:
         own.update(folder[:depth] for depth in range(1, len(folder) + 1))
     alone = sorted((p for p in own if len(holders.get(p, ())) <= 1), key=lambda p: (len(p), p))
     shared = home or (*whole, "")
-    kinds = dict.fromkeys(alone[:_MOST_FOLDERS], "folder")
-    kinds |= {shared[:depth]: "parent" for depth in range(2, len(shared))}
-    aliases = {
-        f"{kind}#{number}{PERSONAL * (path in private)}": conceal(without_extension(path[-1]))
-        for number, (path, kind) in enumerate(kinds.items())
-    }
-    return aliases | ({"folder#path": conceal("/".join(home[1:]))} if home and home[2:] else {})
+    folders = alone[:_MOST_FOLDERS]
+    parents = [shared[:depth] for depth in range(2, len(shared))]
+    names = {path: conceal(without_extension(path[-1])) for path in (*folders, *parents)}
+    whole_path = [conceal("/".join(home[1:]))] if home and home[2:] else []
+    return Identifiers(
+        folders=(*(names[path] for path in folders if path not in parents), *whole_path),
+        parents=tuple(names[path] for path in parents),
+        personal=tuple(name for path, name in names.items() if path in private),
+    )

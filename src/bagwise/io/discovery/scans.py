@@ -134,7 +134,9 @@ def _private_places(tree: Tree, headers: Sequence[Header]) -> set[Parts]:
 
 
 def _unreadable(reason: str, name: Name) -> Scan:
-    return UnreadableScan(id=name.id, aliases=name.aliases, fingerprint=name.id, refusal=reason)
+    return UnreadableScan(
+        id=name.id, identifiers=name.identifiers, fingerprint=name.id, refusal=reason
+    )
 
 
 def _by_folder(files: Iterable[File]) -> dict[Parts, list[File]]:

@@ -42,9 +42,8 @@ class Matcher:
         self._exact: dict[str, dict[str, list[int]]] = {}
         self._loose: dict[str, dict[str, dict[int, str]]] = {}
         for number, identity in enumerate(identities):
-            for kind, name in [(_OWN_ID, identity.id), *identity.aliases.items()]:
-                if kind != "slices":
-                    self._add(number, kind.partition("#")[0], *match_keys(name))
+            for kind, name in [(_OWN_ID, identity.id), *identity.identifiers.by_kind()]:
+                self._add(number, kind, *match_keys(name))
 
     def _add(self, number: int, kind: str, exact: str, loose: str) -> None:
         scans = self._exact.setdefault(kind, {}).setdefault(exact, [])

@@ -39,7 +39,7 @@ def rsna_slices(table: pd.DataFrame, path: PathLike) -> pd.DataFrame | None:
 
 def rsna_scans(slices: pd.DataFrame, identities: Sequence[Named]) -> pd.DataFrame:
     """A scan is positive if any slice is, and negative if every slice is."""
-    names = [identity.aliases.get("slices", "").split() for identity in identities]
+    names = [identity.identifiers.slices for identity in identities]
     owners = np.repeat([identity.id for identity in identities], [len(own) for own in names])
     found = slices.reindex([name for own in names for name in own]).set_axis(owners)
     positive, negative = (found == 1).groupby(level=0).any(), (found == 0).groupby(level=0).all()

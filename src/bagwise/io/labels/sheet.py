@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bagwise.errors import BagwiseError
-from bagwise.io.identifiers import PERSONAL, Named, match_keys, patient_key
+from bagwise.io.identifiers import Named, match_keys, patient_key
 from bagwise.io.labels.columns import (
     HEADINGS,
     PATIENT_HEADINGS,
@@ -187,10 +187,7 @@ def _stray_rows(
     ids: pd.Series, matches: Matches, free: Sequence[str], identities: Sequence[Named]
 ) -> list[StrayRow]:
     personal = {
-        match_keys(alias)[1]
-        for identity in identities
-        for kind, alias in identity.aliases.items()
-        if kind.endswith(PERSONAL)
+        match_keys(name)[1] for identity in identities for name in identity.identifiers.personal
     }
     # If some rows name their scans by patients' names, so may the others.
     hidden = _PERSONAL_HEADING.search(heading_key(str(ids.name))) or (

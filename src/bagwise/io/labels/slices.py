@@ -36,7 +36,7 @@ def read_slice_labels(
     table = read_table(path, expect=[*HEADINGS, *prefer])
     if (wide := rsna_slices(table, path)) is not None:
         label = find_column(wide, *prefer, "any") or named_column(wide, "any", path)
-        names = (identity.aliases.get("slices", "").split() for identity in identities)
+        names = (identity.identifiers.slices for identity in identities)
         return [
             wide[label].reindex(own if len(own) == len(files) else map(_stem, files)).to_numpy()
             for own, files in zip(names, sources, strict=True)

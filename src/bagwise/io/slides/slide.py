@@ -66,7 +66,9 @@ def read_slides(path: PathLike) -> Scans:
     names = name_scans([Claim([parts]) for parts in [*(f.parts for f in files), *tree.closed]])
     scans: list[Scan] = [_slide(file, name) for file, name in zip(files, names, strict=False)]
     scans += [
-        UnreadableScan(id=name.id, aliases=name.aliases, fingerprint=name.id, refusal=reason)
+        UnreadableScan(
+            id=name.id, identifiers=name.identifiers, fingerprint=name.id, refusal=reason
+        )
         for name, reason in zip(names[len(files) :], tree.closed.values(), strict=True)
     ]
     scans.sort(key=lambda scan: natural_key(scan.id))
@@ -76,7 +78,7 @@ def read_slides(path: PathLike) -> Scans:
 def _slide(file: File, name: Name) -> Slide:
     slide = Slide(
         id=name.id,
-        aliases=name.aliases,
+        identifiers=name.identifiers,
         fingerprint=fingerprint([file], "slide"),
         sources=(name.source_of(file) or "image",),
         file=file,
