@@ -18,7 +18,7 @@ lint: .venv/installed
 
 # timm needs torchvision, whose releases each fit one torch, so this also tries a second torch.
 test-timm: .venv-timm/installed
-	.venv-timm/bin/pytest -q tests/nn tests/models/test_pretrained.py tests/models/test_starter.py
+	.venv-timm/bin/pytest -q tests/nn tests/models/neural/test_pretrained.py tests/models/test_starter.py
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks

@@ -38,7 +38,7 @@ def run_fold(data, cohort, variant, seed, fold):
         name: {
             "probability": answer.probability,
             "uncertainty": answer.uncertainty,
-            "doubt": answer.doubt,
+            "doubt": answer.warning,
             "scores": answer.scores.tolist(),
             "seconds": seconds,
         }

@@ -84,7 +84,7 @@ def main():
         answers = model.explain_all(changed)
         area = auc(labels.hemorrhage, [answer.probability for answer in answers]).value
         called = pd.Series([answer.positive for answer in answers]).groupby(labels.hemorrhage).sum()
-        doubted = sum(answer.doubt is not None for answer in answers)
+        doubted = sum(answer.warning is not None for answer in answers)
         print(f"| {name} | {area:.3f} | {called[1]} | {called[0]} | {doubted} |", flush=True)
 
 

@@ -12,8 +12,9 @@ import pytest
 import bagwise
 from bagwise.io.features import write_bags
 from bagwise.io.tables.writing import write_csv
-from bagwise.models import bleed_net, loop
+from bagwise.models.neural import bleed_net
 from bagwise.synthetic import femurs, heads, slides
+from bagwise.training import loop
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

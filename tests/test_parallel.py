@@ -12,7 +12,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from bagwise import BagwiseError
-from bagwise.utils.parallel import cluster, cores, spread
+from bagwise.utils.parallel import cluster, cores, parallel_map
 from tests.support.clusters import loopback_cluster
 
 
@@ -23,12 +23,12 @@ def four_cores(monkeypatch):
 
 @pytest.mark.parametrize("count", [0, 1, 2, 1000])
 def test_results_come_in_order(count):
-    assert list(spread(lambda n: n * n, range(count), "")) == [n * n for n in range(count)]
+    assert list(parallel_map(lambda n: n * n, range(count), "")) == [n * n for n in range(count)]
 
 
 def test_unordered_results_do_not_wait_for_a_slow_item(four_cores):
     released = threading.Event()
-    results = spread(lambda n: n or released.wait(30) * 0, range(3), "", ordered=False)
+    results = parallel_map(lambda n: n or released.wait(30) * 0, range(3), "", ordered=False)
     assert {next(results), next(results)} == {1, 2}
     released.set()
     assert list(results) == [0]
@@ -36,7 +36,7 @@ def test_unordered_results_do_not_wait_for_a_slow_item(four_cores):
 
 def test_work_does_not_run_far_ahead_of_its_reader(four_cores):
     started = []
-    results = spread(started.append, range(5000), "")
+    results = parallel_map(started.append, range(5000), "")
     next(results)
     time.sleep(0.2)
     assert len(started) <= 64
@@ -56,23 +56,25 @@ def test_items_share_the_cores_with_every_pool(four_cores, items, share):
     cv2.setNumThreads(4)
     try:
         with threadpool_limits(4, user_api="blas"):
-            assert list(spread(threads, range(items), "")) == [{share}] * items
+            assert list(parallel_map(threads, range(items), "")) == [{share}] * items
             assert threads() == {4}
     finally:
         torch.set_num_threads(before[0])
         cv2.setNumThreads(before[1])
 
 
-def test_a_spread_inside_a_full_one_starts_no_threads(four_cores):
+def test_a_map_inside_a_full_one_starts_no_threads(four_cores):
     def inner(_):
-        return set(spread(lambda _: threading.get_ident(), range(8), "")) == {threading.get_ident()}
+        return set(parallel_map(lambda _: threading.get_ident(), range(8), "")) == {
+            threading.get_ident()
+        }
 
-    assert all(spread(inner, range(8), ""))
+    assert all(parallel_map(inner, range(8), ""))
 
 
 def test_an_error_in_the_work_reaches_the_caller(four_cores):
     with pytest.raises(ZeroDivisionError):
-        list(spread(lambda n: 1 / n, range(-5, 5), ""))
+        list(parallel_map(lambda n: 1 / n, range(-5, 5), ""))
 
 
 def test_no_thread_is_still_at_work_after_an_error(four_cores):
@@ -84,14 +86,14 @@ def test_no_thread_is_still_at_work_after_an_error(four_cores):
         finished.append(number)
 
     with pytest.raises(ZeroDivisionError):
-        list(spread(work, range(4), ""))
+        list(parallel_map(work, range(4), ""))
     assert sorted(finished) == [1, 2, 3]
 
 
 def test_a_dead_process_is_a_plain_error(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
     with pytest.raises(BagwiseError, match="worker process died"):
-        list(spread(os._exit, [1, 1], "", prefer="processes"))
+        list(parallel_map(os._exit, [1, 1], "", prefer="processes"))
 
 
 def test_an_address_without_a_scheduler_is_a_plain_error(monkeypatch):
@@ -107,23 +109,23 @@ def test_a_cluster_does_the_work_and_its_failures_are_plain_errors(monkeypatch):
     monkeypatch.setattr("bagwise.utils.parallel.dask.SECONDS_WITHOUT_WORKERS", 1)
     with loopback_cluster(workers=1, allowed_failures=0) as (address, workers):
         with cluster(address):
-            assert list(spread(lambda _: os.getpid(), [0], "")) == [workers[0].pid]
-            assert list(spread(partial(pow, 2), range(70), "")) == [2**n for n in range(70)]
+            assert list(parallel_map(lambda _: os.getpid(), [0], "")) == [workers[0].pid]
+            assert list(parallel_map(partial(pow, 2), range(70), "")) == [2**n for n in range(70)]
             with pytest.raises(ZeroDivisionError):
-                list(spread(lambda n: 1 / n, [1, 0], ""))
+                list(parallel_map(lambda n: 1 / n, [1, 0], ""))
         with pytest.raises(BagwiseError, match="kept dying"), cluster(address):
-            list(spread(os._exit, [1], ""))
+            list(parallel_map(os._exit, [1], ""))
         with pytest.raises(BagwiseError, match="no workers"), cluster(address):
-            list(spread(abs, [1], ""))
+            list(parallel_map(abs, [1], ""))
 
 
 _KILLED_AT_WORK = """
 import os, time
-from bagwise.utils.parallel import spread
+from bagwise.utils.parallel import parallel_map
 def work(_):
     print(os.getpid(), flush=True)
     time.sleep(60)
-list(spread(work, [0, 1], "Sleeping", prefer="processes"))
+list(parallel_map(work, [0, 1], "Sleeping", prefer="processes"))
 """
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from bagwise import read_scans
-from bagwise.utils.parallel import spread
+from bagwise.utils.parallel import parallel_map
 from bagwise.workflows.check import check
 from benchmarks.case import Case, command
 from benchmarks.trees import FORMATS, write_tree
@@ -15,7 +15,7 @@ _SLICES = 30
 
 
 def _decode_all(tree: Path) -> int:
-    return sum(spread(lambda scan: len(scan.pixels()), read_scans(tree), "Reading"))
+    return sum(parallel_map(lambda scan: len(scan.pixels()), read_scans(tree), "Reading"))
 
 
 def cases(size: Literal["small", "large"], folder: Path) -> Iterator[Case]:

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from bagwise.io.discovery.scans import read_scans
     from bagwise.io.features import read_bags
     from bagwise.io.slides.slide import read_slides
-    from bagwise.models.catalogue import load_model, make_model
+    from bagwise.models.registry import load_model, make_model
 
 _HOMES = {
-    "load_model": "models.catalogue",
-    "make_model": "models.catalogue",
+    "load_model": "models.registry",
+    "make_model": "models.registry",
     "read_bags": "io.features",
     "read_scans": "io.discovery.scans",
     "read_slides": "io.slides.slide",

@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from bagwise.nn.density import DensityCNN
+from bagwise.nn.encoders.density import DensityCNN
 
 
 def test_the_convolutions_see_the_fourth_power_of_each_block_s_shares():

@@ -11,11 +11,11 @@ from torch import nn
 from torch.nn.functional import max_pool2d
 
 from bagwise.nn.augment import augment
-from bagwise.nn.chunks import on_cores
 from bagwise.nn.dropout import Dropout
-from bagwise.nn.encoders import NORMS, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
-from bagwise.nn.evidence import SmoothAlongScan
-from bagwise.nn.paper_cnn import PaperCNN
+from bagwise.nn.encoders.base import NORMS, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
+from bagwise.nn.encoders.chunks import on_cores
+from bagwise.nn.encoders.evidence import SmoothAlongScan
+from bagwise.nn.encoders.paper_cnn import PaperCNN
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from bagwise.errors import BagwiseError
-from bagwise.nn.texture import TextureEncoder
+from bagwise.nn.encoders.texture import TextureEncoder
 from bagwise.synthetic.slides import draw_slide
 
 ENCODER = TextureEncoder((3, 64, 64))

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from bagwise.data.cache import digest
+from bagwise.data.labels import LabelEncoder
 from bagwise.models.base import BagClassifier
-from bagwise.models.decision import Decision
-from bagwise.models.results import Inference
-from bagwise.models.targets import Outputs
+from bagwise.models.calibration import Calibrator
+from bagwise.models.prediction import ModelOutput
 from bagwise.tasks.ct import Slices
 
 
@@ -40,7 +40,7 @@ class Brightness(BagClassifier):
         grey = ((bag[:, 0] > 170) & (bag[:, 0] < 250)).astype(np.float32)
         share = grey.mean(axis=(1, 2))
         scores = share / (share + np.float32(0.02))
-        return Inference(
+        return ModelOutput(
             logits=np.array([8 * (float(scores.max()) - 0.5) + self.offset]),
             scores=scores,
             attention=(scores + 1) / (scores + 1).sum(),
@@ -75,8 +75,8 @@ def brightness_model(task=None, **settings):
     """Ready to predict."""
     model = Brightness(**settings)
     model.task_ = task or Slices(image_size=64, windows="40/80")
-    model.outputs_ = Outputs("binary", ("bleed", "normal"), "bleed")
-    model.decision_ = Decision.uncalibrated(1)
+    model.label_encoder_ = LabelEncoder("binary", ("bleed", "normal"), "bleed")
+    model.calibrator_ = Calibrator.uncalibrated(1)
     model.instance_shape_, model.training_digests_ = (1, 64, 64), frozenset()
     model.notes_, model.versions_ = [], {}
     return model

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from bagwise.models.base import BagClassifier
-from bagwise.models.results import Inference
+from bagwise.models.prediction import ModelOutput
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -27,7 +27,7 @@ class Centroid(BagClassifier):
     def _infer(self, bags):
         weights, offsets = self.lines_[:, :-1], self.lines_[:, -1]
         return [
-            Inference(
+            ModelOutput(
                 logits=weights @ bag.max(axis=0) + offsets,
                 scores=expit(bag @ weights[0] + offsets[0]),
             )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from bagwise import make_model
-from bagwise.models import checkpoint
+from bagwise.training import checkpoint
 from bagwise.workflows.train import train
 from tests.support.centroid import planted_bags
 from tests.support.memory import head, head_scans, scan_of

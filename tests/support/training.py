@@ -5,9 +5,9 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from bagwise.models import checkpoint
-from bagwise.models.loop import Loop
-from bagwise.models.weights import weights_of
+from bagwise.nn.weights import weights_of
+from bagwise.training import checkpoint
+from bagwise.training.loop import Loop
 
 
 @contextmanager
@@ -45,5 +45,5 @@ def weights(model):
 
 def assert_same_model(ours, theirs):
     np.testing.assert_equal(weights(ours), weights(theirs))
-    np.testing.assert_equal(vars(ours.decision_), vars(theirs.decision_))
+    np.testing.assert_equal(vars(ours.calibrator_), vars(theirs.calibrator_))
     assert ours.history_ == theirs.history_

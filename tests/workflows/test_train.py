@@ -12,8 +12,8 @@ import pytest
 from bagwise import BagwiseError, load_model
 from bagwise.io.features import read_bags, write_bags
 from bagwise.models.base import BagClassifier
-from bagwise.models.storage import read_state
 from bagwise.synthetic import heads
+from bagwise.utils.state import read_state
 from bagwise.workflows.config import parse_settings
 from bagwise.workflows.train import train
 from tests.support.centroid import planted_bags

@@ -33,7 +33,7 @@ def train(
     columns: Columns,
 ) -> None:
     """Train a model from one label a scan. If interrupted, the same command goes on."""
-    from bagwise.models.processes import is_first_process
+    from bagwise.training.processes import is_first_process
     from bagwise.workflows.config import training_settings
     from bagwise.workflows.train import train as workflow
 
@@ -64,7 +64,7 @@ def train(
     if done.held_out:
         auc = done.held_out.metrics["auc"]
         say(f"AUC on the {done.held_out.count:,} {noun} held out for validation: {auc}.")
-    if done.model.target_sensitivity and done.model.outputs_.kind != "multiclass":
+    if done.model.target_sensitivity and done.model.label_encoder_.kind != "multiclass":
         say(f"Threshold: {done.model.threshold_:.3g}.")
     for note in done.notes:
         say(f"Note: {note}")

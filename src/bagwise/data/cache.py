@@ -15,7 +15,7 @@ from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.scan import Scan
 from bagwise.tasks.base import Task
 from bagwise.utils.files import atomic_path, cache_folder, remove_abandoned, write_atomically
-from bagwise.utils.parallel import spread
+from bagwise.utils.parallel import parallel_map
 from bagwise.version import __version__
 
 DEFAULT_CAP_GB = 20.0
@@ -92,7 +92,7 @@ def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedSc
             write_atomically(path.with_suffix(".json"), json.dumps([bag.shape, bag.digest]))
         return bag
 
-    return list(spread(entry, list(zip(scans, paths, strict=True)), "Reading scans"))
+    return list(parallel_map(entry, list(zip(scans, paths, strict=True)), "Reading scans"))
 
 
 def cached_bags(scans: Sequence[Scan], task: Task) -> CachedBags:

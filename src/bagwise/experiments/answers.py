@@ -11,16 +11,16 @@ import numpy as np
 from bagwise.io.scan import Scan
 from bagwise.models.base import Bag, BagClassifier
 from bagwise.models.inputs import scans_in
-from bagwise.models.results import Explanation
+from bagwise.models.prediction import Prediction
 from bagwise.tasks.slice_scores import scores_by_slice
-from bagwise.utils.parallel import spread
+from bagwise.utils.parallel import parallel_map
 
 _NOTHING = np.empty(0)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Answers:
-    """One entry a bag in each attribute, most of them as in `Explanation`.
+    """One entry a bag in each attribute, most of them as in `Prediction`.
 
     Attributes:
         called: `(bags, classes)`: whether each column of `probabilities` was predicted.
@@ -43,7 +43,7 @@ class Answers:
     @classmethod
     def of(cls, model: BagClassifier, bags: Sequence[Bag]) -> "Answers":
         if scans := scans_in(bags):
-            found = list(spread(partial(_explain_scan, model), scans, "Predicting"))
+            found = list(parallel_map(partial(_explain_scan, model), scans, "Predicting"))
         else:
             found = [(answer, answer.scores, _NOTHING) for answer in model.explain_all(bags)]
         answers, slice_scores, spans = map(list, zip(*found, strict=True))
@@ -56,7 +56,7 @@ class Answers:
             uncertainty=np.array([answer.uncertainty for answer in answers]),
             positive=np.array([answer.positive for answer in answers]),
             called=predictions.astype(bool),
-            doubts=[answer.doubt for answer in answers],
+            doubts=[answer.warning for answer in answers],
             scores=[answer.scores for answer in answers],
             slice_scores=slice_scores,
             spans=spans,
@@ -84,7 +84,7 @@ class Answers:
         return np.array([doubt is not None for doubt in self.doubts]) & ~self.positive
 
 
-def _explain_scan(model: BagClassifier, scan: Scan) -> tuple[Explanation, np.ndarray, np.ndarray]:
+def _explain_scan(model: BagClassifier, scan: Scan) -> tuple[Prediction, np.ndarray, np.ndarray]:
     answer = model.explain(scan)
     assert answer.instances is not None
     spans = answer.instances.spans

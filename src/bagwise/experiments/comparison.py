@@ -105,7 +105,7 @@ class PairedTest:
 
 
 @dataclass(frozen=True, eq=False)
-class Contest:
+class ModelComparison:
     """All models on one set of scans. `name` tells external test sets apart."""
 
     name: str
@@ -124,7 +124,7 @@ class Contest:
         bags: np.ndarray,
         slice_labels: Sequence[np.ndarray] | None = None,
         metric: str = "auc",
-    ) -> "Contest":
+    ) -> "ModelComparison":
         """Score each candidate's outcomes, one a split, on those of the tested bags in `bags`.
 
         Args:

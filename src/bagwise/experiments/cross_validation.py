@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bagwise.data.labels import LabelEncoder
 from bagwise.errors import BagwiseError
 from bagwise.experiments.answers import Answers
 from bagwise.experiments.dataset import Dataset
 from bagwise.experiments.folds import Split, given_splits, random_splits
 from bagwise.experiments.runs import Run, run_all
 from bagwise.models.base import Bag, BagClassifier
-from bagwise.models.targets import Outputs
 from bagwise.stats import metrics
 from bagwise.stats.bootstrap import RESAMPLES
 from bagwise.stats.estimate import Estimate
@@ -38,7 +38,7 @@ class OutOfFold:
     folds: np.ndarray
     groups: np.ndarray
     targets: np.ndarray
-    outputs: Outputs
+    outputs: LabelEncoder
 
     @classmethod
     def pool(cls, data: Dataset, splits: Sequence[Split], parts: Sequence[Answers]) -> "OutOfFold":

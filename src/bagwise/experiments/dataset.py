@@ -11,10 +11,10 @@ import numpy as np
 
 from bagwise.bags import Bags
 from bagwise.data.cache import cached_bags, digest
+from bagwise.data.labels import LabelEncoder, encode_labels
 from bagwise.io.scan import Scan
 from bagwise.models.base import Bag, BagClassifier
 from bagwise.models.inputs import groups_for, listed_bags, scans_in
-from bagwise.models.targets import Outputs, encode_labels
 from bagwise.stats.splits import link_groups
 from bagwise.tasks.base import Task
 
@@ -32,7 +32,7 @@ class Dataset:
 
     bags: Bags | Sequence[Scan]
     y: Any
-    outputs: Outputs
+    outputs: LabelEncoder
     targets: np.ndarray
     groups: np.ndarray
     contents: Sequence[str]

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from bagwise.errors import BagwiseError
 from bagwise.models.base import BagClassifier
-from bagwise.models.catalogue import make_model
+from bagwise.models.registry import make_model
 from bagwise.models.settings import unknown_setting
 from bagwise.tasks.registry import task_class
 
@@ -18,7 +18,7 @@ _OWN_OPTIONS = {"task": "--task", "pos_label": "--positive"}
 
 
 @dataclass(frozen=True)
-class Choice:
+class ModelSpec:
     """A model's name, and settings for it alone."""
 
     name: str
@@ -54,7 +54,7 @@ class Candidate:
 
 
 def expand(
-    choices: Sequence[Choice],
+    choices: Sequence[ModelSpec],
     *,
     defaults: Mapping[str, Any] | None = None,
     overrides: Mapping[str, Any] | None = None,

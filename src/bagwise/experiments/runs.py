@@ -19,9 +19,9 @@ from bagwise.experiments.answers import Answers
 from bagwise.experiments.dataset import Dataset
 from bagwise.experiments.folds import Split
 from bagwise.models.base import BagClassifier
-from bagwise.models.storage import read_state, write_state
-from bagwise.utils.parallel import spread
+from bagwise.utils.parallel import parallel_map
 from bagwise.utils.progress import track
+from bagwise.utils.state import read_state, write_state
 from bagwise.version import __version__
 
 # Workers take seconds to start and import PyTorch, so they must have more than this to share.
@@ -116,7 +116,7 @@ def _perform_all(
         heavy = outcome.seconds * left > _SECONDS_WORTH_WORKERS
     if left:
         work = partial(_perform, data)
-        yield from spread(work, jobs[-left:], "Runs", prefer="processes", ordered=False)
+        yield from parallel_map(work, jobs[-left:], "Runs", prefer="processes", ordered=False)
 
 
 def _has_gpu() -> bool:
@@ -131,7 +131,7 @@ def _perform(data: Dataset, job: tuple[int, Run]) -> tuple[int, Outcome]:
     model.fit(data.take(train), data.y.take(train, axis=0), groups=data.groups[train])
     fitted = [model, cast(Any, model).with_max_pooling()] if run.max_pooling else [model]
     answers = [Answers.of(variant, data.take(run.split.test)) for variant in fitted]
-    seconds, thresholds = time.perf_counter() - start, model.decision_.thresholds.tolist()
+    seconds, thresholds = time.perf_counter() - start, model.calibrator_.thresholds.tolist()
     return number, Outcome(answers, seconds, thresholds, model.notes_, model.versions_)
 
 

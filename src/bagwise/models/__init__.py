@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bagwise.models.catalogue import MODELS, load_model, make_model, model_class
+from bagwise.models.registry import MODELS, load_model, make_model, model_class
 
 _NAMES = {entry.attribute: name for name, entry in MODELS.items()}
 

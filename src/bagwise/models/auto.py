@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from bagwise.bags import Bags
+from bagwise.data.dataset import TrainingSet
 from bagwise.errors import BagwiseError
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
-from bagwise.models.catalogue import make_model, restore_model
-from bagwise.models.results import Inference, TrainingSet
+from bagwise.models.prediction import ModelOutput
+from bagwise.models.registry import make_model, restore_model
 from bagwise.models.settings import Count
-from bagwise.models.storage import State
 from bagwise.stats.calibration import Calibration, can_calibrate
 from bagwise.tasks.base import Task
 from bagwise.tasks.registry import TASK_NAMES
-from bagwise.utils.parallel import spread
+from bagwise.utils.parallel import parallel_map
+from bagwise.utils.state import State
 
 SHORT_LIST: dict[str, tuple[str, dict[str, Any]]] = {
     "summary-trees": ("summary-trees", {}),
@@ -63,11 +64,11 @@ class Auto(BagClassifier):
 
     def _fit(self, data: TrainingSet) -> np.ndarray | None:
         self.losses_: dict[str, float] = {}
-        if self.outputs_.kind != "binary":
+        if self.label_encoder_.kind != "binary":
             settings = {"epochs": self.epochs} if self.epochs else {}
             network = make_model(FOR_SEVERAL_OUTPUTS, random_state=self.random_state, **settings)
             self.members_ = {
-                network.name: network.fit_prepared(data, self.outputs_, calibrate=False)
+                network.name: network.fit_prepared(data, self.label_encoder_, calibrate=False)
             }
             self.lines_ = {network.name: Calibration()}
             return network.held_out_
@@ -78,10 +79,10 @@ class Auto(BagClassifier):
         held_out = self._choose(candidates, data)
 
         def fitted(title: str) -> BagClassifier:
-            return candidates[title].fit_prepared(data, self.outputs_, calibrate=False)
+            return candidates[title].fit_prepared(data, self.label_encoder_, calibrate=False)
 
         kept = list(self.lines_)
-        self.members_ = dict(zip(kept, spread(fitted, kept, "Fitting the best"), strict=True))
+        self.members_ = dict(zip(kept, parallel_map(fitted, kept, "Fitting the best"), strict=True))
         self.notes_.append(f"auto averages these models: {', '.join(kept)}.")
         return held_out
 
@@ -89,9 +90,9 @@ class Auto(BagClassifier):
         """Set `lines_` for the candidates that are kept, and give their mean held-out logits."""
 
         def tried(model: BagClassifier) -> np.ndarray:
-            return model.held_out_logits(data, self.outputs_, self.folds)[:, 0]
+            return model.held_out_logits(data, self.label_encoder_, self.folds)[:, 0]
 
-        trials = spread(tried, list(candidates.values()), "Trying models")
+        trials = parallel_map(tried, list(candidates.values()), "Trying models")
         scores = dict(zip(candidates, trials, strict=True))
         known = ~np.isnan(sum(scores.values()))
         truth = data.positive[known]
@@ -107,11 +108,11 @@ class Auto(BagClassifier):
         self.lines_ = {title: lines[title] for title in lines if self.losses_[title] <= limit}
         return np.mean([logits[title] for title in self.lines_], axis=0)[:, None]
 
-    def _infer(self, bags: Bags) -> list[Inference]:
+    def _infer(self, bags: Bags) -> list[ModelOutput]:
         answers = [member._infer(bags) for member in self.members_.values()]
         return [self._averaged(of_bag) for of_bag in zip(*answers, strict=True)]
 
-    def _averaged(self, answers: Sequence[Inference]) -> Inference:
+    def _averaged(self, answers: Sequence[ModelOutput]) -> ModelOutput:
         """The spread joins the members' own and their disagreement."""
         pairs = list(zip(self.lines_.values(), answers, strict=True))
         logits = np.array([line(answer.logits) for line, answer in pairs])

@@ -16,9 +16,11 @@ from sklearn.metrics import accuracy_score
 
 from bagwise.bags import Bags
 from bagwise.data.cache import digest
+from bagwise.data.dataset import TrainingSet
+from bagwise.data.labels import Label, LabelEncoder, encode_labels
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.scan import Scan
-from bagwise.models.decision import Decision
+from bagwise.models.calibration import Calibrator
 from bagwise.models.explaining import explanation_of
 from bagwise.models.inputs import (
     Bag,
@@ -29,15 +31,14 @@ from bagwise.models.inputs import (
     task_with,
     training_bags,
 )
-from bagwise.models.results import Explanation, Inference, TrainingSet
+from bagwise.models.prediction import ModelOutput, Prediction
 from bagwise.models.settings import checked_settings
-from bagwise.models.storage import State, write_state
-from bagwise.models.targets import Label, Outputs, encode_labels
 from bagwise.stats.splits import link_groups
 from bagwise.tasks.base import Instances, Task
-from bagwise.tasks.registry import task_class
+from bagwise.tasks.registry import DEFAULT_TASK, task_class
 from bagwise.utils.files import PathLike
-from bagwise.utils.parallel import spread
+from bagwise.utils.parallel import parallel_map
+from bagwise.utils.state import State, write_state
 from bagwise.version import __version__
 
 _LIBRARIES = ("numpy", "scikit-learn", "torch", "gpytorch")
@@ -78,7 +79,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         """
 
     @abstractmethod
-    def _infer(self, bags: Bags) -> list[Inference]:
+    def _infer(self, bags: Bags) -> list[ModelOutput]:
         """Answer for each bag, whatever its companions. Threads may call this at once."""
 
     @abstractmethod
@@ -96,7 +97,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
             groups: Each bag's patient, for the splits inside `fit`. Scans bring their own.
         """
         checked_settings(type(self), self.get_params(deep=False))
-        self.__dict__.pop("decision_", None)
+        self.__dict__.pop("calibrator_", None)
         listed, feature_names = listed_bags(bags, None)
         scans = scans_in(listed)
         self.task_ = self.task_for(scans) if scans else None
@@ -113,10 +114,12 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         self.feature_names_ = feature_names
         return self
 
-    def fit_prepared(self, data: TrainingSet, outputs: Outputs, *, calibrate: bool = True) -> Self:
+    def fit_prepared(
+        self, data: TrainingSet, outputs: LabelEncoder, *, calibrate: bool = True
+    ) -> Self:
         """`fit` after its checks, for models that train other models on parts of their data."""
         self.task_ = getattr(self, "task_", None)
-        self.outputs_, self.notes_ = outputs, list[str]()
+        self.label_encoder_, self.notes_ = outputs, list[str]()
         self.feature_names_ = None
         self.instance_shape_ = tuple(data.bags[0].shape[1:])
         self.training_digests_ = frozenset(data.digests.tolist())
@@ -125,18 +128,20 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         if held_out is None and calibrate and self.target_sensitivity is not None:
             held_out = self.held_out_logits(data, outputs)
         self.held_out_ = held_out
-        decision = Decision.uncalibrated(outputs.count)
+        decision = Calibrator.uncalibrated(outputs.count)
         if held_out is not None and calibrate:
-            decision, notes = Decision.fit(held_out, data.targets, self.target_sensitivity)
+            decision, notes = Calibrator.fit(held_out, data.targets, self.target_sensitivity)
             self.notes_ += notes
             if self.target_sensitivity and outputs.kind == "multiclass":
                 self.notes_.append(
                     "The likeliest class is called, whatever the target sensitivity."
                 )
-        self.decision_ = decision
+        self.calibrator_ = decision
         return self
 
-    def held_out_logits(self, data: TrainingSet, outputs: Outputs, folds: int = 5) -> np.ndarray:
+    def held_out_logits(
+        self, data: TrainingSet, outputs: LabelEncoder, folds: int = 5
+    ) -> np.ndarray:
         """Each bag's logits from a copy of this model that was trained without its patient."""
         logits = np.full(data.targets.shape, np.nan)
         for kept, held in data.splits(folds, seed=self.random_state):
@@ -148,7 +153,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
 
     def task_for(self, scans: Sequence[Scan]) -> Task:
         """The preprocessing that `fit` would use for these scans."""
-        kind = task_class(self.task or "ct")
+        kind = task_class(self.task or DEFAULT_TASK)
         if kind.instance_kind != "features" and not self.takes_images:
             raise BagwiseError(self._needs_features())
         task = task_with(kind, self._task_settings(kind))
@@ -167,15 +172,15 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
     @property
     def classes_(self) -> np.ndarray:
         """The columns of `predict_proba`: sorted classes, or the names of several labels."""
-        return np.array(self.outputs_.classes)
+        return np.array(self.label_encoder_.classes)
 
     @property
     def threshold_(self) -> float:
         """The probability from which a bag is called positive."""
-        return float(self.decision_.thresholds[0])
+        return float(self.calibrator_.thresholds[0])
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "decision_")
+        return hasattr(self, "calibrator_")
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -191,21 +196,21 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         if doubted := [number for number, answer in enumerate(answers) if answer.indeterminate]:
             warnings.warn(
                 f"The negative answers for bags {doubted} are indeterminate: "
-                f"{answers[doubted[0]].doubt}",
+                f"{answers[doubted[0]].warning}",
                 stacklevel=2,
             )
         return np.array([answer.prediction for answer in answers])
 
     def score(self, bags: Iterable[Bag], y: Any, sample_weight: Any = None) -> float:
         """The accuracy. Labels count as equal in any spelling, so `"1"` is `1`."""
-        called, truth = self.predict(bags), self.outputs_.in_own_words(y)
+        called, truth = self.predict(bags), self.label_encoder_.in_own_words(y)
         return float(accuracy_score(truth, called, sample_weight=sample_weight))
 
     def instance_scores(self, bags: Iterable[Bag]) -> list[np.ndarray]:
         """One array a bag, in [0, 1]: each instance's evidence for the positive class."""
         return [answer.scores for answer in self.explain_all(bags)]
 
-    def explain(self, bag: Bag) -> Explanation:
+    def explain(self, bag: Bag) -> Prediction:
         """Everything about one bag, with its pictures and heat maps if it is a scan."""
         if not isinstance(bag, Scan):
             return self.explain_all([bag])[0]
@@ -214,12 +219,12 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         doubt = "slices are missing" if bag.incomplete else instances.doubt
         return self._explanation(inference, instances.data, instances, doubt)
 
-    def explain_all(self, bags: Iterable[Bag]) -> list[Explanation]:
+    def explain_all(self, bags: Iterable[Bag]) -> list[Prediction]:
         """`explain` for many bags, without pictures and heat maps, whose memory would add up."""
         self._require_fitted()
         listed, _ = listed_bags(bags, self.feature_names_)
         if scans := scans_in(listed):
-            return list(spread(self._explain_briefly, scans, "Predicting"))
+            return list(parallel_map(self._explain_briefly, scans, "Predicting"))
         features = features_of_shape(listed, self.instance_shape_)
         return [
             self._explanation(inference, bag, None, None)
@@ -246,17 +251,23 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         listed, _ = listed_bags([bag], self.feature_names_)
         return features_of_shape(listed, self.instance_shape_)[0]
 
-    def _explain_briefly(self, scan: Scan) -> Explanation:
+    def _explain_briefly(self, scan: Scan) -> Prediction:
         try:
             return dataclasses.replace(self.explain(scan), instances=None, heatmaps=None)
         except RefusedScanError as error:
             raise RefusedScanError(f"Scan {scan.id} is refused: {error}") from error
 
     def _explanation(
-        self, inference: Inference, data: np.ndarray, instances: Instances | None, doubt: str | None
-    ) -> Explanation:
+        self,
+        inference: ModelOutput,
+        data: np.ndarray,
+        instances: Instances | None,
+        doubt: str | None,
+    ) -> Prediction:
         seen = digest(data) in self.training_digests_
-        return explanation_of(inference, self.outputs_, self.decision_, instances, doubt, seen=seen)
+        return explanation_of(
+            inference, self.label_encoder_, self.calibrator_, instances, doubt, seen=seen
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the model as one file, which `bagwise.load_model` reads."""
@@ -271,8 +282,8 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
             "preprocessing": task and {"task": task.name, "settings": task.model_dump(mode="json")},
             "instance_shape": self.instance_shape_,
             "feature_names": self.feature_names_,
-            "outputs": vars(self.outputs_),
-            "decision": {name: values.tolist() for name, values in vars(self.decision_).items()},
+            "outputs": vars(self.label_encoder_),
+            "decision": {name: values.tolist() for name, values in vars(self.calibrator_).items()},
             "notes": self.notes_,
             "versions": self.versions_,
             "training_digests": np.array(
@@ -288,8 +299,10 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         model.task_ = cutting and task_class(cutting["task"])(**cutting["settings"])
         model.instance_shape_ = tuple(state["instance_shape"])
         model.feature_names_ = state["feature_names"]
-        model.outputs_ = Outputs(outputs["kind"], tuple(outputs["classes"]), outputs["positive"])
-        model.decision_ = Decision(**{k: np.array(v) for k, v in state["decision"].items()})
+        model.label_encoder_ = LabelEncoder(
+            outputs["kind"], tuple(outputs["classes"]), outputs["positive"]
+        )
+        model.calibrator_ = Calibrator(**{k: np.array(v) for k, v in state["decision"].items()})
         model.notes_, model.versions_, model.held_out_ = state["notes"], state["versions"], None
         model.training_digests_ = frozenset(f"{n:016x}" for n in state["training_digests"].tolist())
         model._restore(state["learned"])

@@ -1,20 +1,20 @@
 """A model's own answer, calibrated and put in the user's labels."""
 
-from bagwise.models.decision import Decision
-from bagwise.models.results import Explanation, Inference
-from bagwise.models.targets import Outputs
+from bagwise.data.labels import LabelEncoder
+from bagwise.models.calibration import Calibrator
+from bagwise.models.prediction import ModelOutput, Prediction
 from bagwise.tasks.base import Instances
 
 
 def explanation_of(
-    inference: Inference,
-    outputs: Outputs,
-    decision: Decision,
+    inference: ModelOutput,
+    outputs: LabelEncoder,
+    decision: Calibrator,
     instances: Instances | None,
     doubt: str | None,
     *,
     seen: bool,
-) -> Explanation:
+) -> Prediction:
     chances = decision.probabilities(inference.logits)[None]
     probabilities = outputs.class_probabilities(chances)[0]
     prediction = outputs.decide(chances, decision.thresholds)[0]
@@ -27,13 +27,13 @@ def explanation_of(
         if outputs.negative is None:
             probability = float(probabilities.max())
     doubt = doubt or inference.unfamiliar
-    return Explanation(
+    return Prediction(
         probability=probability,
         probabilities=probabilities,
         uncertainty=1.0 if doubt and not positive else uncertainty,
         prediction=prediction,
         positive=positive,
-        doubt=doubt,
+        warning=doubt,
         seen_in_training=seen,
         scores=inference.scores,
         attention=inference.attention,

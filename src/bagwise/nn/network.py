@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from bagwise.nn.encoders import Encoder
+from bagwise.nn.encoders.base import Encoder
 from bagwise.nn.gp import Gaussian, SparseGP
 from bagwise.nn.pooling import AdditivePooling, WeightedPooling
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bagwise.experiments.comparison import Contest, PairedTest, Result
+from bagwise.experiments.comparison import ModelComparison, PairedTest, Result
 from bagwise.reports import charts, methods
 from bagwise.reports.comparison_tables import shown_metrics, write_comparison_tables
 from bagwise.reports.page import counted, number, write_page
@@ -44,7 +44,7 @@ class Comparison:
         overlaps: Sentences on scans that would have been on both sides of a split.
     """
 
-    contests: list[Contest]
+    contests: list[ModelComparison]
     scored: dict[str, Scans]
     training: Scans | None
     folds: int
@@ -117,7 +117,7 @@ class Comparison:
         return [*sentences, shared]
 
 
-def shown_tests(contest: Contest) -> list[PairedTest]:
+def shown_tests(contest: ModelComparison) -> list[PairedTest]:
     """All pairs, or if they are many, those with the leading model."""
     leader = contest.ranked[0].label
     few = len(contest.tests) <= _MOST_PAIRS
@@ -145,7 +145,7 @@ def write_comparison(folder: Path, it: Comparison) -> None:
     )
 
 
-def _charts(contest: Contest, metric: str) -> dict[str, str]:
+def _charts(contest: ModelComparison, metric: str) -> dict[str, str]:
     ranked = contest.ranked
     drawn: dict[str, str] = {}
     if not math.isnan(ranked[0].mean(metric)):

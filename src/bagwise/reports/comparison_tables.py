@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bagwise.experiments.comparison import Contest, Result
+from bagwise.experiments.comparison import ModelComparison, Result
 from bagwise.io.tables.writing import write_csv
 from bagwise.reports.page import number
 from bagwise.reports.tables import metric_title, write_tables
@@ -13,7 +13,7 @@ MAIN_METRICS = ("auc", "accuracy", "f1", "precision", "recall", "specificity", "
 _OF_SLICES = ("slice_auc", "top_slice_hit")
 
 
-def write_comparison_tables(folder: Path, contests: Sequence[Contest], metric: str) -> None:
+def write_comparison_tables(folder: Path, contests: Sequence[ModelComparison], metric: str) -> None:
     _write_records(folder / "comparison.csv", list(_model_records(contests)))
     _write_records(folder / "runs.csv", list(_run_records(contests)))
     _write_tests(folder / "tests.csv", contests, metric)
@@ -21,13 +21,15 @@ def write_comparison_tables(folder: Path, contests: Sequence[Contest], metric: s
     write_tables(folder / "comparison", header, rows, text_columns=1 + (len(contests) > 1))
 
 
-def shown_metrics(contests: Sequence[Contest], metrics: Sequence[str] = MAIN_METRICS) -> list[str]:
+def shown_metrics(
+    contests: Sequence[ModelComparison], metrics: Sequence[str] = MAIN_METRICS
+) -> list[str]:
     """`metrics`, and those of slices if there were labels for them."""
     return [*metrics, *(name for name in _OF_SLICES if name in contests[0].results[0].runs)]
 
 
 def summary_table(
-    contests: Sequence[Contest], metrics: Sequence[str] = MAIN_METRICS
+    contests: Sequence[ModelComparison], metrics: Sequence[str] = MAIN_METRICS
 ) -> list[list[str]]:
     """A header and a row a model, with each metric's mean ± standard deviation."""
     names = shown_metrics(contests, metrics)
@@ -56,7 +58,7 @@ def _write_records(path: Path, records: Sequence[dict[str, object]]) -> None:
     write_csv(path, list(records[0]), (record.values() for record in records))
 
 
-def _model_records(contests: Sequence[Contest]) -> Iterator[dict[str, object]]:
+def _model_records(contests: Sequence[ModelComparison]) -> Iterator[dict[str, object]]:
     varied = {key: None for result in contests[0].results for key in result.candidate.varied}
     for contest in contests:
         for result in contest.results:
@@ -75,7 +77,7 @@ def _model_records(contests: Sequence[Contest]) -> Iterator[dict[str, object]]:
             }
 
 
-def _run_records(contests: Sequence[Contest]) -> Iterator[dict[str, object]]:
+def _run_records(contests: Sequence[ModelComparison]) -> Iterator[dict[str, object]]:
     for contest in contests:
         for result in contest.results:
             for run, (split, outcome) in enumerate(
@@ -91,7 +93,7 @@ def _run_records(contests: Sequence[Contest]) -> Iterator[dict[str, object]]:
                 }
 
 
-def _write_tests(path: Path, contests: Sequence[Contest], metric: str) -> None:
+def _write_tests(path: Path, contests: Sequence[ModelComparison], metric: str) -> None:
     rows = []
     for contest in contests:
         for pair in contest.tests:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -57,6 +57,10 @@ class Task(BaseModel):
     name: ClassVar[str]
     instance_kind: ClassVar[Literal["image", "volume", "features"]]
     augmentation: ClassVar[frozenset[str]] = frozenset()
+    # The model that `auto` means for this task, its settings, and the encoder of neural models.
+    default_model: ClassVar[str] = "lse"
+    default_settings: ClassVar[Mapping[str, Any]] = {}
+    default_encoder: ClassVar[str] = "small"
     sheet_conventions: ClassVar[SheetConventions] = SheetConventions()
 
     def adapted_to(self, scans: Sequence[Scan]) -> Self:

@@ -46,6 +46,8 @@ class Slices(Task):
     name: ClassVar[str] = "ct"
     instance_kind: ClassVar[Literal["image"]] = "image"
     augmentation: ClassVar[frozenset[str]] = frozenset({"affine", "intensity"})
+    default_settings: ClassVar = {"image_size": 256}
+    default_encoder: ClassVar[str] = "paper"
 
     image_size: Annotated[int, Field(ge=16, le=2048)] = 512
     windows: Windows | None = None

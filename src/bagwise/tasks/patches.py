@@ -60,6 +60,8 @@ class Patches(Slices):
     name: ClassVar[str] = "patches"
     instance_kind: ClassVar[Literal["volume"]] = "volume"  # type: ignore[assignment]
     augmentation: ClassVar[frozenset[str]] = frozenset({"flip", "turn"})
+    default_settings: ClassVar = {"learning_rate": 0.003, "epochs": 30}
+    default_encoder: ClassVar[str] = "density"
 
     image_size: Annotated[int, Field(ge=16, le=2048)] = 256
     patch_size: Millimetres = 40.0

@@ -13,6 +13,7 @@ _CLASSES = {
     "femur": "femur.task.Femur",
 }
 TASK_NAMES = tuple(_CLASSES)
+DEFAULT_TASK = "ct"
 
 
 def task_class(name: str) -> type[Task]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 import cv2
 import numpy as np
@@ -51,6 +51,13 @@ class Tiles(Task):
     name = "tiles"
     instance_kind = "image"
     augmentation = frozenset({"flip", "turn", "colour"})
+    default_model = "mean"
+    default_settings: ClassVar = {
+        "encoder": "texture",
+        "members": 4,
+        "max_instances": 8,
+        "patience": 100,
+    }
 
     tile_size: Annotated[int, Field(ge=8, le=8192)] = 128
     image_size: Annotated[int, Field(ge=8, le=1024)] = 64

@@ -11,17 +11,17 @@ from bagwise.io.labels.yes_no import truth_of
 from bagwise.io.scan import Status
 
 if TYPE_CHECKING:
+    from bagwise.data.labels import LabelEncoder
     from bagwise.models.base import BagClassifier
-    from bagwise.models.targets import Outputs
 
 Verdict = Literal["positive", "negative", "indeterminate", "refused", "class"]
 """`class` is the verdict among several classes of which none means "nothing found"."""
 
 
 def decide(
-    outputs: "Outputs | ModelFacts", prediction: Any, *, positive: bool, indeterminate: bool
+    outputs: "LabelEncoder | ModelFacts", prediction: Any, *, positive: bool, indeterminate: bool
 ) -> tuple[Verdict, str]:
-    """The verdict and the `prediction` cell, from the same fields of an `Explanation`."""
+    """The verdict and the `prediction` cell, from the same fields of a `Prediction`."""
     if outputs.kind == "multilabel" and np.any(prediction):
         called = zip(outputs.classes, prediction, strict=True)
         return "positive", " + ".join(str(name) for name, is_called in called if is_called)
@@ -95,7 +95,7 @@ class Answer:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelFacts:
-    """A fitted model as plain values. `Outputs` and `Decision` explain the fields."""
+    """A fitted model as plain values. `LabelEncoder` and `Calibrator` explain the fields."""
 
     name: str
     task: str | None
@@ -110,7 +110,7 @@ class ModelFacts:
 
     @classmethod
     def of(cls, model: "BagClassifier") -> Self:
-        task, outputs = model.task_, model.outputs_
+        task, outputs = model.task_, model.label_encoder_
         settings = model.get_params(deep=False)
         for implied in ("task", "task_settings", "pos_label"):
             del settings[implied]
@@ -123,6 +123,6 @@ class ModelFacts:
             classes=outputs.classes,
             positive=outputs.positive,
             negative=outputs.negative,
-            thresholds=model.decision_.thresholds.tolist(),
+            thresholds=model.calibrator_.thresholds.tolist(),
             notes=model.notes_,
         )

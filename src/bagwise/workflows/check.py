@@ -19,7 +19,7 @@ from bagwise.reports.pictures import data_uri
 from bagwise.tasks.base import Task
 from bagwise.tasks.registry import task_class
 from bagwise.utils.files import PathLike
-from bagwise.utils.parallel import cluster, spread
+from bagwise.utils.parallel import cluster, parallel_map
 from bagwise.workflows.data import Data
 from bagwise.workflows.destination import keep_worklist, refuse_to_overwrite
 from bagwise.workflows.options import Columns, Reading
@@ -106,7 +106,7 @@ def _look_at_scans(scans: Sequence[Scan], task_name: str, scheduler: str | None)
     task = kind(**settings).adapted_to([scan for scan in scans if not scan.refusal])
     size = _THUMBNAIL if len(scans) <= _MOST_AT_FULL_SIZE else _THUMBNAIL // 2
     with cluster(scheduler):
-        return list(spread(partial(_look, task, size), scans, "Reading scans"))
+        return list(parallel_map(partial(_look, task, size), scans, "Reading scans"))
 
 
 def _look(task: Task, size: int, scan: Scan) -> _Look:

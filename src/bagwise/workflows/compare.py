@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bagwise.errors import BagwiseError
-from bagwise.experiments.comparison import Contest
+from bagwise.experiments.comparison import ModelComparison
 from bagwise.experiments.grid import expand
 from bagwise.experiments.runs import Run, run_all
 from bagwise.io.features import is_feature_data
@@ -97,7 +97,7 @@ def compare(
         for number, candidate in enumerate(candidates)
     }
     contests = [
-        Contest.of(
+        ModelComparison.of(
             name, outcomes, study.data, splits, bags=bags, slice_labels=truth, metric=plan.metric
         )
         for name, (_, bags) in study.scored.items()

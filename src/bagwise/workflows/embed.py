@@ -14,9 +14,9 @@ from bagwise.io.features.bags import label_text
 from bagwise.io.labels.sheet import Labels
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
-from bagwise.models.catalogue import load_model
+from bagwise.models.registry import load_model
 from bagwise.utils.files import PathLike
-from bagwise.utils.parallel import spread
+from bagwise.utils.parallel import parallel_map
 from bagwise.workflows.data import Data
 from bagwise.workflows.destination import refuse_to_overwrite
 from bagwise.workflows.options import Columns, Reading
@@ -71,7 +71,7 @@ def embed(
     source = source.with_features(fitted.feature_names_, data)
     text = _text_columns(source, labelled)
     notes = [*source.notes, *(labelled.notes if labelled else [])]
-    outcomes = list(spread(partial(_features, fitted), source.bags, "Computing features"))
+    outcomes = list(parallel_map(partial(_features, fitted), source.bags, "Computing features"))
     refused = {name: o for name, o in zip(source.ids, outcomes, strict=True) if isinstance(o, str)}
     done = {bag: o for bag, o in enumerate(outcomes) if not isinstance(o, str)}
     if not done:

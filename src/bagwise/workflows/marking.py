@@ -7,12 +7,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from bagwise.data.labels import encode_labels
 from bagwise.errors import BagwiseError
 from bagwise.io.labels.columns import HEADINGS
 from bagwise.io.labels.sheet import Labels
 from bagwise.io.labels.yes_no import truth_of
 from bagwise.io.tables.table import find_column, heading_key, read_table
-from bagwise.models.targets import encode_labels
 from bagwise.tasks.base import Task
 from bagwise.tasks.registry import task_class
 from bagwise.utils.files import PathLike

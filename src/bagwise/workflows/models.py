@@ -6,7 +6,7 @@ import re
 import textwrap
 
 from bagwise.models.base import BagClassifier
-from bagwise.models.catalogue import MODELS, model_class
+from bagwise.models.registry import MODELS, model_class
 
 _WIDTH = 100
 

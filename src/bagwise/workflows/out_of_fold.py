@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bagwise.experiments.comparison import Contest, Result
+from bagwise.experiments.comparison import ModelComparison, Result
 from bagwise.experiments.cross_validation import OutOfFold
 from bagwise.io.tables.writing import write_csv
 from bagwise.workflows.answers import Answer, ModelFacts, decide
@@ -18,7 +18,7 @@ from bagwise.workflows.study import Study
 FOLDER, ALL_ANSWERS = "predictions", "out_of_fold.csv"
 
 
-def write_answers(folder: Path, contests: Sequence[Contest], study: Study) -> None:
+def write_answers(folder: Path, contests: Sequence[ModelComparison], study: Study) -> None:
     """A folder for each model and repeat, and one long table of them all."""
     rows: list[list[object]] = []
     for contest in contests:

@@ -9,7 +9,7 @@ from bagwise.io.dicom.scan import DicomScan
 from bagwise.io.masks import MaskedScan
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
-from bagwise.models.results import Explanation
+from bagwise.models.prediction import Prediction
 from bagwise.reports.dicom import Finding, KeySlice, dicom_objects
 from bagwise.reports.views import nearest_pictures
 from bagwise.workflows.answers import Answer, doubt_note
@@ -20,7 +20,7 @@ def pacs_files(
     model: BagClassifier,
     scan: Scan,
     answer: Answer,
-    found: Explanation,
+    found: Prediction,
     scores: Scores,
     overlays: np.ndarray | None,
 ) -> dict[str, bytes]:
@@ -36,8 +36,8 @@ def pacs_files(
         result=answer.result,
         probability=found.probability,
         uncertainty=found.uncertainty,
-        probabilities=answer.probabilities_of(model.outputs_.classes),
-        note=doubt_note(found.doubt),
+        probabilities=answer.probabilities_of(model.label_encoder_.classes),
+        note=doubt_note(found.warning),
         oriented=scan.oriented,
     )
     slices, slice_scores = [], scores.slice_scores()

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bagwise.errors import BagwiseError
-from bagwise.experiments.grid import Choice
+from bagwise.experiments.grid import ModelSpec
 from bagwise.utils.files import PathLike
 from bagwise.workflows.config import parse_value, read_config
 
@@ -45,7 +45,7 @@ class _File(BaseModel):
 class Plan:
     """`defaults` are the file's settings for all models that have them."""
 
-    choices: list[Choice]
+    choices: list[ModelSpec]
     defaults: dict[str, Any]
     task: str | None
     folds: int | str
@@ -70,12 +70,12 @@ def make_plan(config: PathLike | None, models: Sequence[str], options: Mapping[s
         where = f"--{key}" if key in given else f"{config}: {key}"
         raise BagwiseError(f"{where} is not valid. {fault['msg']}.") from None
     listed = [*([file.model] if isinstance(file.model, str) else file.model), *file.models]
-    choices = [Choice(entry) if isinstance(entry, str) else _choice(entry) for entry in listed]
+    choices = [ModelSpec(entry) if isinstance(entry, str) else _choice(entry) for entry in listed]
     if models:
         choices = [
             choice
             for name in models
-            for choice in [own for own in choices if own.name == name] or [Choice(name)]
+            for choice in [own for own in choices if own.name == name] or [ModelSpec(name)]
         ]
     if not choices:
         raise BagwiseError(
@@ -110,9 +110,9 @@ def parse_grid(assignments: Iterable[str]) -> dict[str, Any]:
     return grid
 
 
-def _choice(entry: _Entry) -> Choice:
+def _choice(entry: _Entry) -> ModelSpec:
     settings = dict(entry.model_extra or {})
-    return Choice(entry.name, settings, entry.max_pooling)
+    return ModelSpec(entry.name, settings, entry.max_pooling)
 
 
 def _located(config: PathLike) -> Path:

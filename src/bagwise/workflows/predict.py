@@ -11,11 +11,11 @@ import joblib
 from bagwise.errors import BagwiseError, import_extra
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
-from bagwise.models.catalogue import load_model
+from bagwise.models.registry import load_model
 from bagwise.reports.page import counted
 from bagwise.reports.prediction import WorkItem, write_prediction_report
 from bagwise.utils.files import PathLike, write_atomically
-from bagwise.utils.parallel import cluster, spread
+from bagwise.utils.parallel import cluster, parallel_map
 from bagwise.version import __version__
 from bagwise.workflows.answers import Answer, ModelFacts
 from bagwise.workflows.data import read_data
@@ -76,7 +76,9 @@ def predict(
     with open_journal(folder) as journal:
         waiting = [job for job in jobs if not _is_done(journal.answer(job.key), folder, dicom)]
         with cluster(scheduler):
-            for outcome in spread(predictor, list(_batches(waiting)), "Predicting", ordered=False):
+            for outcome in parallel_map(
+                predictor, list(_batches(waiting)), "Predicting", ordered=False
+            ):
                 for name, content in outcome.files.items():
                     write_atomically(folder / name, content)
                 journal.add(outcome.entries)

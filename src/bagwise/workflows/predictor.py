@@ -14,7 +14,7 @@ from bagwise.io.identifiers import Identity
 from bagwise.io.scan import Scan
 from bagwise.io.status import verdict
 from bagwise.models.base import BagClassifier
-from bagwise.models.results import Explanation
+from bagwise.models.prediction import Prediction
 from bagwise.reports.views import scan_view
 from bagwise.workflows.answers import Answer, decide, doubt_note
 from bagwise.workflows.journal import Entry
@@ -102,8 +102,8 @@ class Predictor:
         )
         return Outcome([Entry(answer, scores, found.embedding)], files)
 
-    def _answer(self, job: Job, found: Explanation, scores: Scores) -> Answer:
-        outputs = self.model.outputs_
+    def _answer(self, job: Job, found: Prediction, scores: Scores) -> Answer:
+        outputs = self.model.label_encoder_
         kind, prediction = decide(
             outputs, found.prediction, positive=found.positive, indeterminate=found.indeterminate
         )
@@ -112,7 +112,7 @@ class Predictor:
             key=job.key,
             status="ok",
             verdict=kind,
-            note=doubt_note(found.doubt),
+            note=doubt_note(found.warning),
             probability=found.probability,
             uncertainty=found.uncertainty,
             prediction=prediction,

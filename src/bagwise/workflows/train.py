@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from bagwise.data.cache import refusals
+from bagwise.data.labels import Label, LabelEncoder, encode_labels
 from bagwise.errors import BagwiseError
 from bagwise.models.base import BagClassifier
-from bagwise.models.catalogue import load_model, make_model
-from bagwise.models.checkpoint import checkpoints_held
-from bagwise.models.processes import is_first_process
-from bagwise.models.targets import Label, Outputs, encode_labels
+from bagwise.models.registry import load_model, make_model
 from bagwise.stats.assessment import Assessment
 from bagwise.tasks.base import Task
+from bagwise.training.checkpoint import checkpoints_held
+from bagwise.training.processes import is_first_process
 from bagwise.utils.files import PathLike, atomic_path, remove_abandoned
 from bagwise.workflows.cohort import Cohort, load_cohort
 from bagwise.workflows.destination import refuse_to_overwrite
@@ -91,18 +91,18 @@ def _check_destination(path: Path, report: Path, inputs: list[PathLike | None]) 
 
 
 def _held_out(model: BagClassifier, cohort: Cohort) -> Assessment | None:
-    if model.held_out_ is None or model.outputs_.kind == "multiclass":
+    if model.held_out_ is None or model.label_encoder_.kind == "multiclass":
         return None
     names_any = (model.task_ or Task).names_any
-    truth = encode_labels(cohort.y, model.outputs_.positive, names_any)[1][:, 0]
+    truth = encode_labels(cohort.y, model.label_encoder_.positive, names_any)[1][:, 0]
     known = ~np.isnan(truth + model.held_out_[:, 0])
     if len(set(truth[known])) < 2:
         return None
-    probability = model.decision_.probabilities(model.held_out_[known])[:, 0]
+    probability = model.calibrator_.probabilities(model.held_out_[known])[:, 0]
     return Assessment.of(truth[known], probability, probability >= model.threshold_)
 
 
-def _class_name(label: Label, outputs: Outputs) -> str:
+def _class_name(label: Label, outputs: LabelEncoder) -> str:
     """A name that can follow a count, as in "36 positive"."""
     if isinstance(label, str) and not label.isdigit():
         return label
@@ -116,7 +116,7 @@ def _write_report(training: Training) -> None:
 
     model, cohort = training.model, training.cohort
     if isinstance(cohort.y, np.ndarray):
-        classes = Counter(_class_name(label, model.outputs_) for label in cohort.y.tolist())
+        classes = Counter(_class_name(label, model.label_encoder_) for label in cohort.y.tolist())
     else:
         classes = Counter("some label" if any(row == 1) else "none" for row in cohort.y.to_numpy())
     state = model.state()
@@ -140,7 +140,7 @@ def _write_report(training: Training) -> None:
         notes=training.notes,
         history=getattr(model, "history_", ()),
         held_out=training.held_out,
-        calibrated=model.decision_.is_calibrated,
-        threshold=None if model.outputs_.kind == "multiclass" else model.threshold_,
+        calibrated=model.calibrator_.is_calibrated,
+        threshold=None if model.label_encoder_.kind == "multiclass" else model.threshold_,
     )
     write_training_report(training.report, summary)

@@ -12,7 +12,7 @@ from bagwise.errors import RefusedScanError
 from bagwise.io.dicom import decoders
 from bagwise.io.dicom.records import BIG_ENDIAN, DEFLATED, Encoding
 from bagwise.io.discovery.tree import File
-from bagwise.utils.parallel import ahead, cores
+from bagwise.utils.parallel import cores, prefetch
 
 _JPEG = "1.2.840.10008.1.2.4."
 _CODECS = {
@@ -41,7 +41,9 @@ def stored_frames(jobs: Sequence[tuple[Location, str]]) -> Generator[np.ndarray,
     reader = _Reader()
     read = ((reader.bytes_of(*job), *job) for job in jobs)
     if any(location.compressed for location, _ in jobs):
-        yield from ahead(lambda frame: _values(*frame), read, min(cores(), _MOST_DECODERS_A_SCAN))
+        yield from prefetch(
+            lambda frame: _values(*frame), read, min(cores(), _MOST_DECODERS_A_SCAN)
+        )
     else:
         yield from starmap(_values, read)
 

@@ -8,7 +8,7 @@ from typing import BinaryIO
 from bagwise.io.dicom.records import Header
 from bagwise.io.discovery import index_cache
 from bagwise.io.discovery.tree import File
-from bagwise.utils.parallel import spread
+from bagwise.utils.parallel import parallel_map
 from bagwise.utils.progress import track
 
 _FILES_A_BATCH = 250
@@ -30,7 +30,7 @@ def index_files(files: Sequence[File], root: str) -> list[Header]:
     new = [file for file, key in zip(files, keys, strict=True) if key not in known]
     batches = [new[start : start + _FILES_A_BATCH] for start in range(0, len(new), _FILES_A_BATCH)]
     if len(new) >= _FEWEST_FOR_PROCESSES:
-        results = spread(_read_batch, batches, "Reading headers", prefer="processes")
+        results = parallel_map(_read_batch, batches, "Reading headers", prefer="processes")
     else:
         results = map(_read_batch, track(batches, "Reading headers"))
     fresh = (header for batch in list(results) for header in batch)

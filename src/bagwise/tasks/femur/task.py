@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -58,6 +58,8 @@ class Femur(Task):
 
     name = "femur"
     instance_kind = "features"
+    default_model = "mil-forest"
+    default_settings: ClassVar = {"zeta": "optimize"}
 
     levels: Annotated[int, Field(ge=1, le=64)] = 12
     rings: Annotated[int, Field(ge=1, le=8)] = 2

@@ -20,6 +20,8 @@ class Hemorrhage(Slices):
     name: ClassVar[str] = "hemorrhage"
     augmentation: ClassVar[frozenset[str]] = Slices.augmentation | {"flip"}
     sheet_conventions: ClassVar[HemorrhageSheets] = HemorrhageSheets()
+    default_model: ClassVar[str] = "bleed-net"
+    default_settings: ClassVar = {}
 
     field_of_view: Millimetres = 250.0
 

@@ -14,24 +14,24 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 import joblib
 
 from bagwise.errors import BagwiseError, import_extra
-from bagwise.utils.parallel.threads import ahead, awaited, cores, run_within, threads_at_most
+from bagwise.utils.parallel.threads import awaited, cores, prefetch, run_within, threads_at_most
 from bagwise.utils.progress import track
 
 if TYPE_CHECKING:
     from bagwise.utils.parallel.dask import DaskBackend
 
-__all__ = ["ahead", "cluster", "cores", "spread"]
+__all__ = ["cluster", "cores", "parallel_map", "prefetch"]
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_ITEMS_A_JOB = 16
+_ITEMS_PER_JOB = 16
 _QUICK_ROUND_SECONDS = 1.0
 
 _cluster: "ContextVar[DaskBackend | None]" = ContextVar("cluster", default=None)
 
 
-def spread(
+def parallel_map(
     work: Callable[[T], R],
     items: Sequence[T],
     description: str,
@@ -42,7 +42,7 @@ def spread(
     """Yield `work(item)` for each item, computed a bounded way ahead on all cores.
 
     The cores are shared out among the items at work, and PyTorch, BLAS, OpenCV and any inner
-    `spread` keep to their item's share. So a lone item has them all.
+    `parallel_map` keep to their item's share. So a lone item has them all.
 
     Args:
         ordered: False yields each result as soon as it is ready.
@@ -52,7 +52,7 @@ def spread(
 
 @contextmanager
 def cluster(address: str | None) -> Iterator[None]:
-    """Send each `spread` inside the block to the Dask scheduler at `address`, if there is one.
+    """Send each `parallel_map` inside the block to the Dask scheduler at `address`, if any.
 
     Work and items must be picklable, and the workers must see the data under the same paths.
     """
@@ -131,9 +131,9 @@ def _closed_quietly(results: Generator[R, None, None]) -> Iterator[Iterator[R]]:
 
 def _rounds(items: Sequence[T], jobs: Callable[[], int]) -> Iterator[list[T]]:
     """The items, a second's worth or more at a time: joblib alone runs ahead of a slow reader."""
-    start, each = 0, _ITEMS_A_JOB
+    start, each = 0, _ITEMS_PER_JOB
     while start < len(items):
         began, stop = time.monotonic(), min(start + each * jobs(), len(items))
         yield [items[number] for number in range(start, stop)]
         quick = time.monotonic() - began < _QUICK_ROUND_SECONDS
-        start, each = stop, 2 * each if quick else max(_ITEMS_A_JOB, each // 2)
+        start, each = stop, 2 * each if quick else max(_ITEMS_PER_JOB, each // 2)

@@ -25,7 +25,7 @@ _share: ContextVar[int | None] = ContextVar("share", default=None)
 
 
 def cores() -> int:
-    """The cores that the caller may use: all of them, or its share of them inside `spread`."""
+    """The cores that the caller may use: all of them, or its share inside `parallel_map`."""
     return _share.get() or joblib.cpu_count()
 
 
@@ -39,12 +39,12 @@ def run_within(share: int, work: Callable[[T], R], item: T) -> R:
         _share.reset(token)
 
 
-def ahead(
+def prefetch(
     work: Callable[[T], R], items: Iterable[T], threads: int, *, lead: int = 2
 ) -> Iterator[R]:
     """Yield `work(item)` in order, from threads that keep `lead` items each ahead of the reader.
 
-    For items of a few milliseconds, which `spread` would take longer to hand out.
+    For items of a few milliseconds, which `parallel_map` would take longer to hand out.
     """
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:

@@ -1,0 +1,1 @@
+"""SVMs, forests and logistic regression on feature bags."""

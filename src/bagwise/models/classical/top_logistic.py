@@ -1,0 +1,77 @@
+"""Logistic regression on each bag's best instances."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from bagwise.bags import Bags
+from bagwise.data.dataset import TrainingSet
+from bagwise.models.base import BagClassifier
+from bagwise.models.classical.counting import mean_of_top, top_instances
+from bagwise.models.kernels import Expansion, Scaling
+from bagwise.models.prediction import ModelOutput
+from bagwise.models.settings import Count, Positive
+from bagwise.utils.state import State
+
+_STEPS = 50
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TopLogistic(BagClassifier):
+    """A bag's logit is the mean of the k largest of w'x + b, on standardised features.
+
+    The loss has local minima, so the fit starts from the convex one on the bags' means. New
+    values are clipped to the training range: a rare feature can lie hundreds of deviations out.
+
+    Args:
+        k: The number of instances that count.
+        prior_scale: The standard deviation of a logit under the Gaussian prior on w.
+    """
+
+    name = "top-logistic"
+
+    k: Count = 1
+    prior_scale: Positive = 3.0
+
+    def _fit(self, data: TrainingSet) -> None:
+        bags = data.features
+        self.scaling_ = Scaling.fit(bags.instances)
+        scaled = self.scaling_(bags.instances, np.float32)
+        self.range_ = np.array([scaled.min(axis=0), scaled.max(axis=0)])
+        means = np.array([bag.mean(axis=0) for bag in bags.split(scaled)])
+        precision = self.scaling_.width / self.prior_scale**2
+
+        def top_means(weights: np.ndarray) -> np.ndarray:
+            top = top_instances(scaled @ weights.astype(np.float32), bags, self.k)
+            counts = np.minimum(bags.sizes, self.k)
+            return np.add.reduceat(scaled[top], counts.cumsum() - counts) / counts[:, None]
+
+        def loss(line: np.ndarray, on_top: bool) -> tuple[float, np.ndarray]:
+            weights = line[:-1]
+            rows = top_means(weights) if on_top else means
+            logits = rows @ weights + line[-1]
+            errors = expit(logits) - data.positive
+            fit = np.sum(np.logaddexp(0, logits) - data.positive * logits)
+            gradient = np.append(errors @ rows + precision * weights, errors.sum())
+            return fit + precision * weights @ weights / 2, gradient
+
+        line = np.zeros(scaled.shape[1] + 1)
+        for on_top in (False, True):
+            limits = {"maxiter": _STEPS, "maxfun": 2 * _STEPS, "ftol": 1e-5}
+            line = minimize(loss, line, (on_top,), "L-BFGS-B", jac=True, options=limits).x
+        self.function_ = Expansion(None, line[:-1], float(line[-1]), 0.0)
+
+    def _infer(self, bags: Bags) -> list[ModelOutput]:
+        logits = self.function_(self.scaling_(bags.instances).clip(*self.range_))
+        answers = zip(mean_of_top(logits, bags, self.k)[:, None], bags.split(logits), strict=True)
+        return [ModelOutput(logits=logit, scores=expit(own)) for logit, own in answers]
+
+    def _learned(self) -> State:
+        parts = {"scaling": asdict(self.scaling_), "function": asdict(self.function_)}
+        return parts | {"range": self.range_}
+
+    def _restore(self, learned: State) -> None:
+        self.scaling_, self.range_ = Scaling(**learned["scaling"]), learned["range"]
+        self.function_ = Expansion(**learned["function"])

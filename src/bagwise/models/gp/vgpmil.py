@@ -1,0 +1,149 @@
+"""Gaussian-process MIL with closed-form variational updates."""
+
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg.blas import sgemv, ssyrk, strmm
+from scipy.special import expit
+
+from bagwise.bags import Bags
+from bagwise.data.dataset import TrainingSet
+from bagwise.models.base import BagClassifier
+from bagwise.models.kernels import Landmarks, Nystrom, Scaling, balanced_centres, chunks
+from bagwise.models.prediction import ModelOutput
+from bagwise.models.settings import Count, Positive
+from bagwise.utils.progress import track
+from bagwise.utils.state import State
+
+Strictness = Annotated[float, Field(gt=1, allow_inf_nan=False)]
+FIRST_BELIEF = 0.05
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class VGPMIL(BagClassifier):
+    """A sparse GP over instances, for bags that are positive when any instance is.
+
+    Haußmann et al. 2017. With A = K_ZZ⁻¹ K_ZX and θ(ξ) = tanh(ξ/2) / 2ξ, one sweep is
+
+        S = (K_ZZ⁻¹ + A diag θ(ξ) A')⁻¹     m = S A (π − ½)     ξ_n² = E[f_n²]
+        π_n = σ(a_n'm + log H · (2T_b − 1)(1 − the largest other π of the bag))
+
+    Args:
+        inducing_points: The number of k-means centres Z.
+        length_scale: Of the RBF kernel on standardised features. By default √features.
+        variance: Of the kernel.
+        strictness: H: the odds that a bag's label is the largest of its instances' labels.
+        sweeps: The number of updates.
+        gamma_prior: (α, β) for G-VGPMIL (Castro-Macías et al. 2024): θ(ξ) = α / (β + ξ²/2).
+    """
+
+    name = "vgpmil"
+
+    inducing_points: Landmarks = 100
+    length_scale: Positive | None = None
+    variance: Positive = 1.0
+    strictness: Strictness = 100.0
+    sweeps: Count = 20
+    gamma_prior: tuple[Positive, Positive] | None = None
+
+    def _fit(self, data: TrainingSet) -> None:
+        bags = data.features
+        self.scaling_ = Scaling.fit(bags.instances)
+        scaled = self.scaling_(bags.instances, np.float32)
+        rng = np.random.default_rng(self.random_state)
+        centres = balanced_centres(scaled, data.positive[bags.owners], self.inducing_points, rng)
+        squared_scale = self.length_scale**2 if self.length_scale else self.scaling_.width
+        self.basis_ = Nystrom.at(centres, 1 / (2 * squared_scale))
+        features = self.basis_(scaled, np.float32)
+        residual = self._residual(features)
+        beliefs, xi = np.full(len(features), FIRST_BELIEF), np.ones(len(features))
+        for _ in track(range(self.sweeps), "Fitting the GP"):
+            self._update_posterior(features, self._theta(xi), beliefs)
+            mean, variance = self._training_moments(features)
+            xi = np.sqrt(mean**2 + variance + residual)
+            beliefs = updated_beliefs(mean, beliefs, bags, data.positive, self.strictness)
+
+    def _theta(self, xi: np.ndarray) -> np.ndarray:
+        if self.gamma_prior:
+            alpha, beta = self.gamma_prior
+            return alpha / (beta + xi**2 / 2)
+        return np.tanh(xi / 2) / (2 * xi)
+
+    def _residual(self, features: np.ndarray) -> np.ndarray:
+        """The prior variance that the inducing points leave unexplained."""
+        return self.variance * np.maximum(1 - np.einsum("ij,ij->i", features, features), 0)
+
+    def _update_posterior(
+        self, features: np.ndarray, theta: np.ndarray, beliefs: np.ndarray
+    ) -> None:
+        """The same update for w in f = φ'w, whose covariance is `root_ @ root_.T`.
+
+        Symmetric and triangular float32 products take a quarter of the time of general float64
+        ones. Their sums over chunks are float64, so the error does not grow with the data.
+        """
+        identity = np.eye(features.shape[1])
+        precision, pull = identity / self.variance, np.zeros(len(identity))
+        weights, centred = np.sqrt(theta).astype(np.float32), (beliefs - 0.5).astype(np.float32)
+        for rows in chunks(len(features)):
+            precision += ssyrk(1, (features[rows] * weights[rows, None]).T)
+            pull += sgemv(1, features[rows].T, centred[rows])
+        self.root_ = solve_triangular(cholesky(precision), identity)
+        self.weights_ = self.root_ @ (pull @ self.root_)
+
+    def _training_moments(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean, variance = np.empty(len(features)), np.empty(len(features))
+        weights, root = self.weights_.astype(np.float32), np.asfortranarray(self.root_, np.float32)
+        for rows in chunks(len(features)):
+            mean[rows] = sgemv(1, features[rows].T, weights, trans=True)
+            projected = strmm(1, root, features[rows].T, trans_a=True)
+            variance[rows] = np.einsum("ij,ij->j", projected, projected)
+        return mean, variance
+
+    def latent(self, instances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior mean and variance of each instance's logit."""
+        mean, variance = np.empty(len(instances)), np.empty(len(instances))
+        for rows in chunks(len(instances)):
+            features = self.basis_(self.scaling_(instances[rows]))
+            mean[rows] = features @ self.weights_
+            variance[rows] = ((features @ self.root_) ** 2).sum(axis=1) + self._residual(features)
+        return mean, variance
+
+    def _infer(self, bags: Bags) -> list[ModelOutput]:
+        return answers_by_maximum(bags, *self.latent(bags.instances))
+
+    def _learned(self) -> State:
+        return {
+            "scaling": asdict(self.scaling_),
+            "basis": asdict(self.basis_),
+            "weights": self.weights_,
+            "root": self.root_,
+        }
+
+    def _restore(self, learned: State) -> None:
+        self.scaling_, self.basis_ = Scaling(**learned["scaling"]), Nystrom(**learned["basis"])
+        self.weights_, self.root_ = learned["weights"], learned["root"]
+
+
+def updated_beliefs(
+    logits: np.ndarray, beliefs: np.ndarray, bags: Bags, positive: np.ndarray, strictness: float
+) -> np.ndarray:
+    """The new π of every instance, from its logit and the previous π of the rest of its bag."""
+    starts, owners = bags.offsets[:-1], bags.owners
+    largest = np.maximum.reduceat(beliefs, starts)[owners]
+    leads = beliefs == largest
+    runner_up = np.maximum.reduceat(np.where(leads, 0, beliefs), starts)[owners]
+    leads_alone = leads & (np.bincount(owners, leads) == 1)[owners]
+    others = np.where(leads_alone, runner_up, largest)
+    return expit(logits + np.log(strictness) * np.where(positive, 1, -1)[owners] * (1 - others))
+
+
+def answers_by_maximum(bags: Bags, mean: np.ndarray, variance: np.ndarray) -> list[ModelOutput]:
+    """A bag is as likely as its likeliest instance; E[σ(f)] is the probit approximation."""
+    logits = bags.split(mean / np.sqrt(1 + np.pi * variance / 8))
+    return [
+        ModelOutput(logits=own.max(keepdims=True), scores=expit(own), spread=spreads[own.argmax()])
+        for own, spreads in zip(logits, bags.split(np.sqrt(variance)), strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""Neural models: an encoder, pooling and a head, trained end to end."""

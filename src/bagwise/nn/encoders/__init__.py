@@ -1,0 +1,1 @@
+"""Encoders: each instance to a feature vector, and sometimes to a score map as well."""

@@ -1,0 +1,1 @@
+"""Training networks: the `Trainer`, its recipes, checkpoints, devices and processes."""

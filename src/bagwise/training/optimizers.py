@@ -1,0 +1,66 @@
+"""Updating a network's weights from its gradients."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from bagwise.nn.network import Network
+from bagwise.training.muon import Muon
+
+# A GP has far to go from its prior, and its inducing points must keep up with the encoder. Past
+# the ceiling, its posterior would jitter about and its KL term with it.
+_GP_RATE_FACTOR, _GP_RATE_CEILING = 10, 0.01
+_LARGEST_GRADIENT = 5.0
+
+
+class Optimizers:
+    """AdamW, with weight decay on matrices only; and Muon for the convolutions, if asked."""
+
+    def __init__(self, network: Network, rate: float, weight_decay: float, *, muon: bool) -> None:
+        self.parameters = list(network.parameters())
+        of_gps = [parameter for gp in network.gps for parameter in gp.process.parameters()]
+        kernels = [parameter for parameter in self.parameters if muon and parameter.ndim == 4]
+        taken = set(map(id, of_gps + kernels))
+        others = [parameter for parameter in self.parameters if id(parameter) not in taken]
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in others if p.ndim > 1], "weight_decay": weight_decay},
+            {"params": [p for p in others if p.ndim <= 1]},
+            {"params": of_gps, "lr": min(_GP_RATE_FACTOR * rate, _GP_RATE_CEILING)},
+        ]
+        filled = [group for group in groups if group["params"]]
+        self.all: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(filled, rate, weight_decay=0, fused=True)
+        ]
+        if kernels:
+            self.all.append(Muon(kernels, rate, weight_decay))
+        self.rates = [[group["lr"] for group in each.param_groups] for each in self.all]
+
+    def step(self, rate_factor: float) -> None:
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        # Asking would make a GPU's host wait.
+        if not (norm.is_cpu and norm <= _LARGEST_GRADIENT):
+            nn.utils.clip_grads_with_norm_(self.parameters, _LARGEST_GRADIENT, norm, foreach=True)
+        for optimizer, rates in zip(self.all, self.rates, strict=True):
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * rate_factor
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def moments(self) -> list[Any]:
+        return [
+            [
+                [index, {name: value.cpu().numpy() for name, value in values.items()}]
+                for index, values in optimizer.state_dict()["state"].items()
+            ]
+            for optimizer in self.all
+        ]
+
+    def restore(self, moments: list[Any]) -> None:
+        for optimizer, own in zip(self.all, moments, strict=True):
+            state = {
+                index: {name: torch.tensor(value) for name, value in values.items()}
+                for index, values in own
+            }
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

@@ -1,0 +1,165 @@
+"""The training loop: seeds, validation, early stopping and resuming."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import log_loss, roc_auc_score
+
+from bagwise import BagwiseError, load_model, make_model
+from bagwise.data.dataset import TrainingSet
+from bagwise.training import checkpoint
+from bagwise.training.checkpoint import Checkpoint
+from tests.support.centroid import planted_bags
+from tests.support.memory import head, scan_of
+from tests.support.training import assert_same_model, interrupt, watched_epochs, weights
+
+BAGS, Y, _ = planted_bags(40)
+
+
+@pytest.fixture(autouse=True)
+def checkpoints(tmp_path, monkeypatch):
+    monkeypatch.setenv("BAGWISE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "checkpoints"
+
+
+def small(name="gp-att", **settings):
+    points = {"inducing_points": 6} if "gp" in name else {}
+    return make_model(name, **{"epochs": 3, "width": 8} | points | settings)
+
+
+def test_the_seed_alone_decides_even_beside_other_threads():
+    alone = small().fit(BAGS, Y)
+    torch.manual_seed(123)
+    with ThreadPoolExecutor(2) as pool:
+        same, other = pool.map(lambda seed: small(random_state=seed).fit(BAGS, Y), [0, 1])
+    assert_same_model(same, alone)
+    assert other.history_ != alone.history_
+
+
+@pytest.mark.parametrize("model", [small(), make_model("dgpmil", epochs=1, inducing_points=4)])
+def test_the_users_generators_are_left_alone(model, tmp_path):
+    before = torch.get_rng_state(), np.random.get_state()
+    model.fit(BAGS, Y).save(tmp_path / "model")
+    load_model(tmp_path / "model").predict(BAGS)
+    assert torch.equal(torch.get_rng_state(), before[0])
+    np.testing.assert_equal(np.random.get_state(), before[1])
+
+
+@pytest.mark.parametrize("stop_on", ["loss", "auc"])
+def test_stops_early_and_keeps_the_best_epoch(stop_on):
+    bags, y, _ = planted_bags(28, shift=1.0)
+    model = small("att-mil", epochs=200, patience=4, learning_rate=0.05, stop_on=stop_on)
+    history = model.fit(bags, y).history_
+    ranks = [
+        (-row["validation_auc"] * (stop_on == "auc"), row["validation_loss"]) for row in history
+    ]
+    best = history[ranks.index(min(ranks))]
+    assert len(history) == best["epoch"] + 4 < 200
+    assert not model.calibrator_.is_calibrated
+    held = np.flatnonzero(~np.isnan(model.held_out_[:, 0]))
+    probabilities = model.predict_proba([bags[bag] for bag in held])[:, 1]
+    assert log_loss(y[held], probabilities) == pytest.approx(best["validation_loss"], abs=1e-5)
+    assert roc_auc_score(y[held], probabilities) == pytest.approx(best["validation_auc"])
+
+
+def test_held_out_bags_teach_nothing():
+    model = small(epochs=1).fit(BAGS, Y)
+    held = ~np.isnan(model.held_out_[:, 0])
+    changed = [bag + 9 * out for bag, out in zip(BAGS, held, strict=True)]
+    assert held.sum() == 10
+    np.testing.assert_equal(weights(small(epochs=1).fit(changed, Y)), weights(model))
+
+
+@pytest.mark.parametrize("known_by", ["groups", "headers", "content"])
+def test_no_patient_is_on_both_sides(known_by):
+    patients = np.arange(24) % 8
+    y, groups, bags = patients % 2, None, BAGS[:24]
+    if known_by == "groups":
+        groups = [f"patient {number}" for number in patients]
+    elif known_by == "content":
+        bags = [BAGS[number] for number in patients]
+    else:
+        bags = [scan_of(head(n, size=16)[0], patient=str(p)) for n, p in enumerate(patients)]
+    for seed in range(3):
+        model = small("max", epochs=1, random_state=seed, image_size=16).fit(bags, y, groups)
+        held = ~np.isnan(model.held_out_[:, 0])
+        assert held.any()
+        assert not set(patients[held]) & set(patients[~held])
+
+
+def test_an_ensemble_holds_out_every_bag_and_averages_logits():
+    model = small("att-mil", members=4, epochs=1).fit(BAGS, Y)
+    assert np.isfinite(model.held_out_).all()
+    logits = [n(torch.tensor(BAGS[0]).float(), [len(BAGS[0])]).logits for n in model.networks_]
+    assert np.isclose(torch.cat(logits), model.held_out_[0], atol=1e-6).sum() == 1
+    expected = model.calibrator_.probabilities(torch.cat(logits).mean().item())
+    assert model.explain(BAGS[0]).probability == pytest.approx(expected[0], abs=1e-6)
+
+
+def test_divergence_is_a_plain_error():
+    for name in ("sum", "att-gp", "gp-att"):
+        with pytest.raises(BagwiseError, match=r"diverged.*learning_rate"):
+            small(name, learning_rate=1e30).fit(BAGS, Y)
+
+
+@pytest.mark.parametrize("after", [1, 3, 5])
+def test_goes_on_after_ctrl_c_to_the_same_model(after, checkpoints):
+    undisturbed = small(members=2).fit(BAGS, Y)
+    interrupt(small(members=2), BAGS, Y, after=after)
+    with watched_epochs() as begun:
+        resumed = small(members=2).fit(BAGS, Y)
+    assert begun == [(member, epoch) for member in (0, 1) for epoch in (0, 1, 2)][after:]
+    assert_same_model(resumed, undisturbed)
+    assert "where an earlier run had stopped" in resumed.notes_[0]
+    assert not list(checkpoints.iterdir())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"bags": [BAGS[0] + 0.001, *BAGS[1:]]},
+        {"y": np.r_[1, Y[1:]]},
+        {"groups": np.arange(40) // 2},
+        {"dropout": 0.1},
+        {"random_state": 1},
+        {"pos_label": 0},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_starts_afresh_when_anything_changed(change):
+    interrupt(small("max"), BAGS, Y, after=2)
+    given = {"bags": BAGS, "y": Y, "groups": None} | change
+    data = [given.pop(name) for name in ("bags", "y", "groups")]
+    with watched_epochs() as begun:
+        small("max", **given).fit(*data)
+    assert begun[0] == (0, 0)
+
+
+def test_a_damaged_checkpoint_is_passed_over_and_old_leftovers_go(checkpoints):
+    interrupt(small("max"), BAGS, Y, after=2)
+    (path,) = checkpoints.iterdir()
+    path.write_bytes(path.read_bytes()[:-5])
+    for name in (f".{path.name}.0123abcd.partial", "abandoned.safetensors"):
+        (checkpoints / name).touch()
+        os.utime(checkpoints / name, (0, 0))
+    assert_same_model(small("max").fit(BAGS, Y), small("max").fit(BAGS, Y))
+    assert not list(checkpoints.iterdir())
+
+
+def test_saving_is_skipped_only_while_it_would_outweigh_training(monkeypatch):
+    kept = Checkpoint("recipe", TrainingSet(None, Y, Y, Y))
+    clock, saved = [0.0], []
+    monkeypatch.setattr(checkpoint, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    def taking_a_second():
+        saved.append(clock[0])
+        clock[0] += 1
+        return {}
+
+    for clock[0] in (0, 5, 19, 21, 30, 100):
+        kept.save(taking_a_second)
+    assert saved == [0, 21, 100]
