@@ -12,6 +12,12 @@ LOWEST = -1024
 DARKER_THAN_TISSUE = -300
 _NOT_TISSUE = 30_000
 _MOST_MASK_LABELS = 32
+_SOFT_TISSUE = (-150, 170)
+# Only lung and the edges of a body lie between this and fat.
+_BODY_ABOVE = -550
+_AIR_TOLERANCE = 100
+_SAMPLED_SLICES, _SAMPLED_SIDE = 6, 48
+_BONE_ABOVE = 300
 
 
 def pad_with_air(image: np.ndarray) -> None:
@@ -22,6 +28,82 @@ def pad_with_air(image: np.ndarray) -> None:
     # Such as -2000 in a file that calls its pixels unsigned.
     if corner > _NOT_TISSUE and corner == image[-1, -1]:
         np.putmask(image, image == corner, AIR)
+
+
+def hu_offset(pixels: np.ndarray) -> float | None:
+    """How far `(slices, rows, columns)` lie above Hounsfield units; None if they show no CT.
+
+    CT shows air, and soft tissue about 1,000 above it. Air alone proves nothing: padding looks
+    like it, and so does tissue from which the intercept was taken twice. The result is exactly 0
+    for Hounsfield units, and otherwise the distance of the air from -1000.
+    """
+    values, distances = _sample(pixels)
+    plausible = _shows_air_and_tissue(values, least_tissue=0.1)
+    if plausible and _air_lies_outside(values, distances):
+        return 0.0
+    for level in _common_levels(values):
+        shifted = values - (level - AIR)
+        fits = abs(level - AIR) > _AIR_TOLERANCE and _shows_air_and_tissue(shifted, 0.4)
+        if fits and _air_lies_outside(shifted, distances):
+            return level - AIR
+    return 0.0 if plausible else None
+
+
+def lacks_soft_tissue(pixels: np.ndarray) -> bool:
+    """Whether the slices show something, and next to none of it has the values of soft tissue."""
+    values = _sample(pixels)[0]
+    return bool(_is_soft(values).sum() < 0.02 * np.sum(values > _BODY_ABOVE))
+
+
+def _sample(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some values that are not padding, and the squared distance of each from the middle."""
+    slices, rows, columns = pixels.shape
+    chosen = np.unique(np.linspace(0, slices - 1, _SAMPLED_SLICES).round().astype(int))
+    grid = pixels[chosen, :: max(1, rows // _SAMPLED_SIDE), :: max(1, columns // _SAMPLED_SIDE)]
+    y, x = (np.linspace(-1, 1, side, dtype=np.float32) ** 2 for side in grid.shape[1:])
+    kept = ~_padding(grid)
+    return grid[kept].astype(np.float32), np.broadcast_to(y[:, None] + x, grid.shape)[kept]
+
+
+def _padding(grid: np.ndarray) -> np.ndarray:
+    """The corner's value, if in every slice it frames one field that reaches across the image."""
+    like_corner = grid == grid[0, 0, 0]
+    frame = like_corner.all(axis=0)
+    reach = min(np.mean(~frame.all(axis=axis)) for axis in (0, 1))
+    is_fixed = frame.sum() > 0.97 * like_corner.sum() / len(grid)
+    return like_corner & (reach > 0.9 and is_fixed)
+
+
+def _is_air(values: np.ndarray) -> np.ndarray:
+    return np.abs(values - AIR) < _AIR_TOLERANCE
+
+
+def _is_soft(values: np.ndarray) -> np.ndarray:
+    return (values > _SOFT_TISSUE[0]) & (values < _SOFT_TISSUE[1])
+
+
+def _shows_air_and_tissue(values: np.ndarray, least_tissue: float) -> bool:
+    """Whether both are there, apart, and soft tissue is at least this share of the body."""
+    soft, body = _is_soft(values).sum(), values > _BODY_ABOVE
+    between = np.sum(body & (values <= _SOFT_TISSUE[0]))
+    has_air = _is_air(values).sum() > 0.002 * len(values)
+    return bool(has_air and soft > max(least_tissue * body.sum(), between))
+
+
+def _air_lies_outside(values: np.ndarray, distances: np.ndarray) -> bool:
+    return bool(distances[_is_air(values)].mean() > distances[_is_soft(values)].mean())
+
+
+def _common_levels(values: np.ndarray) -> list[float]:
+    """The peaks of the histogram, highest value first, so that padding comes after air."""
+    levels = []
+    for _ in range(4):
+        if len(values):
+            bins, counts = np.unique(np.round(values / 40), return_counts=True)
+            apart = np.abs(values - 40 * bins[counts.argmax()])
+            levels.append(float(np.median(values[apart <= 40])))
+            values = values[apart > 300]
+    return sorted(levels, reverse=True)
 
 
 def narrowed(pixels: np.ndarray) -> np.ndarray:
@@ -69,6 +151,41 @@ def interpret(pixels: np.ndarray, window: Window | None) -> Volume:
     hu = np.multiply(pixels, window.width / white, dtype=np.float32, order="C")
     hu += window.low
     return Volume(pixels=hu, window=window)
+
+
+def interpret_volume(pixels: np.ndarray, window: Window | None) -> Volume:
+    """As `interpret`, for formats such as NIfTI, which hold MRI as often as CT and do not say."""
+    if pixels.min() < DARKER_THAN_TISSUE and pixels.min() < pixels.max():
+        if (offset := hu_offset(pixels)) != 0:
+            raise RefusedScanError(why_not_hu(offset))
+        return interpret(pixels, window)
+    volume = interpret(pixels, window)
+    if window and window.high < _BONE_ABOVE and not _saturates(volume.pixels, window):
+        raise RefusedScanError(
+            f"It is not a CT scan in the window {window}, in which bone would be white. It may be "
+            "MRI. Export the CT scan in Hounsfield units."
+        )
+    return volume
+
+
+def why_not_hu(offset: float | None) -> str:
+    """The reason to refuse values for which `hu_offset` is not 0."""
+    if offset is None:
+        return (
+            "Its values are not Hounsfield units: they do not show both air near -1000 and soft "
+            "tissue near 0. It may be MRI, or rescaled. Export the CT scan in Hounsfield units."
+        )
+    return (
+        f"Its values are not Hounsfield units: air lies near {AIR + offset:.0f} and not -1000, as "
+        "when the rescale intercept is lost or applied twice. Export it again from its source."
+    )
+
+
+def _saturates(hu: np.ndarray, window: Window) -> bool:
+    """Whether values pile up at the window's top, as bone does, rather than tail off below it."""
+    shown = hu[:: max(1, len(hu) // 16)]
+    white, nearly = (np.sum(shown > window.high - part * window.width) for part in (0.03, 0.06))
+    return bool(white > 1.5 * (nearly - white))
 
 
 def _is_mask(pixels: np.ndarray, low: float, high: float) -> bool:
