@@ -68,6 +68,30 @@ def test_a_damaged_entry_is_cut_again(suffix, kept):
     assert (cache_scans(scans(20), TASK)[0].load() == 64).all()
 
 
+@pytest.mark.parametrize("room", ["20", "0"])
+@pytest.mark.parametrize(
+    ("suffix", "spoil"),
+    [
+        (".npy", lambda content: bytes(len(content))),
+        (".npy", lambda content: content[:128].ljust(len(content), b"\0")),
+        (".npy", lambda content: content[:-1] + b"A"),
+        (".npy", lambda content: content.replace(b"u1", b"i1")),
+        (".json", lambda content: content.replace(b"100", b"101")),
+        (".json", lambda content: b"null"),
+    ],
+)
+def test_an_entry_with_changed_bytes_heals(monkeypatch, suffix, spoil, room):
+    (scan,) = scans(60)
+    path = cache_scans([scan], TASK)[0].path.with_suffix(suffix)
+    path.write_bytes(spoil(path.read_bytes()))
+    monkeypatch.setenv("BAGWISE_CACHE_GB", room)
+    (bag,) = cache_scans([scan], TASK)
+    assert (bag.shape, np.unique(bag.load()).tolist()) == ((1, 1, 100, 100), [191])
+    if room != "0":
+        cache_scans([scan], TASK)[0].load()
+        assert len(scan.reads) == 2
+
+
 def test_what_a_killed_writer_left_goes_but_a_live_writers_file_stays():
     left, live = (cache_folder("instances") / f".a.npy.0123abc{n}.partial" for n in (0, 1))
     left.touch()

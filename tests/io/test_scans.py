@@ -232,6 +232,19 @@ def test_headers_come_from_the_cache_until_their_file_changes(tmp_path, monkeypa
     assert len(only_scan(tmp_path / "data").sources) == 120
 
 
+def test_a_header_cache_with_a_changed_digit_heals(tmp_path, monkeypatch):
+    monkeypatch.setenv("BAGWISE_CACHE", str(tmp_path / "cache"))
+    write_series(tmp_path / "data", phantom(100, 8, 8))
+    read_scans(tmp_path / "data")
+    (kept,) = (tmp_path / "cache").rglob("*.json")
+    whole = kept.read_bytes()
+    for damaged in (whole.replace(b"[6.0,5.0]", b"[9.0,5.0]"), bytes(len(whole))):
+        assert damaged != whole
+        kept.write_bytes(damaged)
+        assert only_scan(tmp_path / "data").spacing == SPACING
+        assert kept.read_bytes() == whole
+
+
 def test_scans_are_a_sequence(tmp_path):
     for key in ("10", "2", "1"):
         write_series(tmp_path / key, HU[:2], key=key)

@@ -12,6 +12,7 @@ from threading import Lock
 import numpy as np
 
 from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.io.memory import within_memory
 from bagwise.io.scan import Scan
 from bagwise.tasks.base import Task
 from bagwise.utils.files import atomic_path, cache_folder, remove_abandoned, write_atomically
@@ -77,22 +78,47 @@ def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedSc
         scan, path = job
         if reason := scan.refusal or task.objection(scan):
             return RefusedScanError(reason)
-        with suppress(OSError, ValueError):
-            shape, name = json.loads(path.with_suffix(".json").read_text())
-            os.utime(path)
+        if summary := _intact_summary(path):
+            shape, name = json.loads(summary)
             return CachedBag(scan, task, path, tuple(shape), name)
         try:
-            data = task.cut(scan).data
+            with within_memory():
+                data = task.cut(scan).data
         except RefusedScanError as error:
             return RefusedScanError(str(error))
         bag = CachedBag(scan, task, path, data.shape, digest(data))
         if space.reserve(data.nbytes):
-            with atomic_path(path) as partial, partial.open("wb") as file:
-                np.save(file, data)
-            write_atomically(path.with_suffix(".json"), json.dumps([bag.shape, bag.digest]))
+            _store(path, data, json.dumps([bag.shape, bag.digest]))
         return bag
 
     return list(parallel_map(entry, list(zip(scans, paths, strict=True)), "Reading scans"))
+
+
+def _store(path: Path, data: np.ndarray, summary: str) -> None:
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        np.save(file, data)
+    with suppress(FileNotFoundError):  # Another run may have evicted it already.
+        write_atomically(path.with_suffix(".json"), json.dumps([summary, _checksum(path, summary)]))
+
+
+def _intact_summary(path: Path) -> str | None:
+    """What was stored beside an entry. A damaged entry, as after a power cut, is removed."""
+    with suppress(OSError, ValueError, TypeError, AttributeError):
+        summary, checksum = json.loads(path.with_suffix(".json").read_bytes())
+        if checksum == _checksum(path, summary):
+            os.utime(path)
+            return summary
+    with suppress(OSError):
+        path.with_suffix(".json").unlink(missing_ok=True)
+        path.unlink()
+    return None
+
+
+def _checksum(path: Path, summary: str) -> int:
+    # Several times as fast as zlib's, which matters since each run checks all its entries.
+    from imagecodecs import deflate_crc32
+
+    return deflate_crc32(np.memmap(path, np.uint8, "r"), deflate_crc32(summary.encode()))
 
 
 def cached_bags(scans: Sequence[Scan], task: Task) -> CachedBags:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bagwise.errors import RefusedScanError
 from bagwise.io.identifiers import Identifiers
+from bagwise.io.memory import within_memory
 from bagwise.io.window import Window
 
 Status = Literal["ok", "repaired", "refused"]
@@ -80,7 +81,8 @@ class Scan(ABC):
         """Decode the slices. Whatever is wrong with the files raises `RefusedScanError`."""
         if self.refusal:
             raise RefusedScanError(self.refusal)
-        return self._decode()
+        with within_memory():
+            return self._decode()
 
     def pixels(self) -> np.ndarray:
         """`(slices, rows, columns)` in Hounsfield units, as `Volume.pixels` describes."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from bagwise.data.cache import digest
 from bagwise.errors import RefusedScanError
+from bagwise.io.memory import within_memory
 from bagwise.io.scan import Scan
 from bagwise.io.status import verdict
 from bagwise.io.tables.writing import write_csv
@@ -113,7 +114,8 @@ def _look(task: Task, size: int, scan: Scan) -> _Look:
     if reason := scan.refusal or task.objection(scan):
         return _Look(refusal=reason)
     try:
-        cut = task.cut(scan)
+        with within_memory():
+            cut = task.cut(scan)
     except RefusedScanError as error:
         return _Look(refusal=str(error))
     thumbnail = data_uri(np.ascontiguousarray(cut.pictures[len(cut.pictures) // 2]), largest=size)

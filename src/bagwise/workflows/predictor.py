@@ -11,6 +11,7 @@ import numpy as np
 
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.identifiers import Identity
+from bagwise.io.memory import within_memory
 from bagwise.io.scan import Scan
 from bagwise.io.status import verdict
 from bagwise.models.base import BagClassifier
@@ -64,7 +65,8 @@ class Predictor:
 
     def _scan(self, job: Job, scan: Scan) -> Outcome:
         try:
-            found = self.model.explain(scan)
+            with within_memory():
+                found = self.model.explain(scan)
         except RefusedScanError as error:
             status, note = verdict(scan, str(error))
             refused = Answer(

@@ -11,6 +11,7 @@ from bagwise.io.dicom.frames import Location, stored_frames
 from bagwise.io.dicom.records import Encoding
 from bagwise.io.geometry import Turn
 from bagwise.io.hounsfield import AIR, DARKER_THAN_TISSUE, narrowed, pad_with_air
+from bagwise.io.memory import allocate
 from bagwise.io.scan import Scan, Volume
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class DicomScan(Scan):
     def _decode(self) -> Volume:
         first = self.locations[0].encoding
         shape = (first.columns, first.rows) if self.turn.transpose else (first.rows, first.columns)
-        pixels = np.empty((len(self.locations), *shape), np.int16)
+        pixels = allocate((len(self.locations), *shape), np.int16)
         wanted = [*enumerate(self.locations), *self.twins]
         jobs = [(location, self.sources[place]) for place, location in wanted]
         unwrapped = False

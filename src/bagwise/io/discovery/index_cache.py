@@ -1,4 +1,4 @@
-"""Headers kept between runs: one JSON file per tree, in which files are known only by digests.
+"""Headers kept between runs: for each tree, a checksum and JSON that knows files only by digests.
 
 A study is stored as a number. What identifies it is read again from one of its files.
 """
@@ -28,7 +28,10 @@ def load(root: str, read: Callable[[str], Header | None]) -> dict[str, Header]:
         read: Reads the header of the file with this key, if the tree still has that file.
     """
     try:
-        tables, files = json.loads(_path(root).read_bytes())
+        checksum, content = _path(root).read_text("ascii").split("\n", 1)
+        if checksum != digest_of(content):
+            return {}
+        tables, files = json.loads(content)
         series, encodings = (
             [kind(*map(_frozen, row)) for row in table]
             for kind, table in zip((Series, Encoding), tables, strict=True)
@@ -69,8 +72,8 @@ def store(root: str, headers: Mapping[str, Header]) -> None:
     }
     with suppress(BagwiseError, OSError):
         path = _path(root)
-        content = [[list(table) for table in tables[1:]], files]
-        write_atomically(path, json.dumps(content, separators=(",", ":")))
+        content = json.dumps([[list(table) for table in tables[1:]], files], separators=(",", ":"))
+        write_atomically(path, f"{digest_of(content)}\n{content}")
         trees = sorted(path.parent.glob("*.json"), key=lambda tree: tree.stat().st_mtime)
         for oldest in trees[:-_MOST_TREES]:
             oldest.unlink()
