@@ -13,7 +13,7 @@ from bagwise import make_model, read_scans
 from bagwise.io.features import write_bags
 from bagwise.reports.prediction import WorkItem, write_prediction_report
 from bagwise.reports.training import TrainingSummary, write_training_report
-from bagwise.stats.assessment import Assessment
+from bagwise.stats.assessment import score
 from bagwise.synthetic import heads
 from bagwise.workflows.predict import predict
 from benchmarks.case import Case, command
@@ -119,7 +119,7 @@ def _training_report(count: int, folder: Path) -> Iterator[Case]:
             {"epoch": n, "loss": 1 / n, "validation_loss": 2 / n, "validation_auc": 1 - 0.5 / n}
             for n in range(1, 31)
         ],
-        held_out=Assessment.of(truth, probability),
+        held_out=score(truth, probability),
     )
     write = partial(write_training_report, folder / "training.html", summary)
     yield Case("write the training report", "python", write)

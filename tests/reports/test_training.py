@@ -4,7 +4,7 @@ import matplotlib
 import numpy as np
 
 from bagwise.reports.training import TrainingSummary, methods_paragraph, write_training_report
-from bagwise.stats.assessment import Assessment
+from bagwise.stats.assessment import score
 
 BARE = TrainingSummary(
     model="mi-svm",
@@ -32,7 +32,7 @@ def full_summary():
         excluded={"without a label": 2},
         refused={"scan-9": "003.dcm is damaged"},
         history=history,
-        held_out=Assessment.of([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9], resamples=20),
+        held_out=score([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9], resamples=20),
         calibrated=True,
         threshold=0.4,
     )

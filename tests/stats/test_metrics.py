@@ -20,34 +20,54 @@ def values(metrics):
     return {name: estimate.value for name, estimate in metrics.items()}
 
 
-def by_scikit_learn(truth, chance):
-    called = chance >= 0.5
+def by_scikit_learn(truth, chance, indeterminate=False):
+    """An indeterminate scan is predicted as a third class, which no scan has."""
+    called = np.where(indeterminate, 2, chance >= 0.5)
+    y_true, decided = truth * 1, called != 2
     false_rate, sensitivity, _ = reference.roc_curve(truth, chance, drop_intermediate=False)
+    options = {"labels": [0, 1], "zero_division": np.nan}
+    (npv, ppv), (specificity, recall), (_, f1), _ = reference.precision_recall_fscore_support(
+        y_true, called, **options
+    )
+    of_decided = reference.recall_score(y_true[decided], called[decided], average=None, **options)
     return {
         "auc": reference.roc_auc_score(truth, chance),
-        "accuracy": reference.accuracy_score(truth, called),
-        "f1": reference.f1_score(truth, called),
-        "precision": reference.precision_score(truth, called, zero_division=np.nan),
-        "recall": reference.recall_score(truth, called),
-        "specificity": reference.recall_score(~truth, ~called),
-        "kappa": reference.cohen_kappa_score(truth, called),
+        "accuracy": reference.accuracy_score(y_true, called),
+        "f1": f1,
+        "precision": ppv,
+        "npv": npv,
+        "recall": recall,
+        "specificity": specificity,
+        "kappa": reference.cohen_kappa_score(y_true, called),
         "brier": reference.brier_score_loss(truth, chance),
         "average_precision": reference.average_precision_score(truth, chance),
         "sensitivity_at_specificity": sensitivity[false_rate <= 0.1 + 1e-12].max(),
+        "indeterminate_rate": np.mean(~decided),
+        "decided_accuracy": reference.accuracy_score(y_true[decided], called[decided]),
+        "decided_recall": of_decided[1],
+        "decided_specificity": of_decided[0],
     }
 
 
-@given(st.lists(st.tuples(st.booleans(), st.integers(0, 10)), max_size=60))
-def test_values_agree_with_scikit_learn_ties_included(cases):
-    truth, tenths = map(np.array, zip((True, 6), (False, 3), *cases, strict=True))
-    found = values(scan_metrics(truth, tenths / 10, resamples=0))
-    assert found == pytest.approx(by_scikit_learn(truth, tenths / 10), nan_ok=True)
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 10), st.booleans()), max_size=60))
+def test_values_agree_with_scikit_learn_ties_and_indeterminate_scans_included(cases):
+    cases = [(True, 6, False), (False, 3, False), *cases]
+    truth, tenths, indeterminate = map(np.array, zip(*cases, strict=True))
+    y_pred = np.where(indeterminate, np.nan, tenths >= 5)
+    found = values(scan_metrics(truth, tenths / 10, y_pred, resamples=0))
+    assert found == pytest.approx(by_scikit_learn(truth, tenths / 10, indeterminate), nan_ok=True)
 
 
 def test_intervals_cover_95_percent():
     random = np.random.default_rng(0)
-    true = values(scan_metrics(*simulated(random, 400_000), resamples=0))
-    samples = [scan_metrics(*simulated(random, 200), resamples=400) for _ in range(400)]
+
+    def measured(count, resamples):
+        truth, chance = simulated(random, count)
+        y_pred = np.where(random.random(count) < 0.15, np.nan, chance >= 0.5)
+        return scan_metrics(truth, chance, y_pred, resamples=resamples)
+
+    true = values(measured(400_000, resamples=0))
+    samples = [measured(200, resamples=400) for _ in range(400)]
     for name, value in true.items():
         covered = np.mean([found[name].low <= value <= found[name].high for found in samples])
         assert covered == pytest.approx(0.95, abs=0.035), name
@@ -102,6 +122,16 @@ def test_several_classes_agree_with_scikit_learn():
         "brier": 3 * reference.mean_squared_error(np.eye(3)[truth], chances),
     }
     assert {name: found[name] for name in expected} == pytest.approx(expected)
+
+
+def test_a_faultless_choice_of_classes_claims_no_certainty():
+    y_true = np.repeat([0, 1, 2], [4, 8, 8])
+    found = class_metrics(y_true, 0.1 + 0.7 * np.eye(3)[y_true])
+    lowest = [binomtest(count, count).proportion_ci().low for count in (4, 8, 8, 20)]
+    assert (found["auc"].value, found["auc"].high) == (1, 1)
+    assert found["auc"].low == pytest.approx(np.mean(lowest[:3]))
+    assert found["accuracy"].low == pytest.approx(lowest[3])
+    assert [name for name, estimate in found.items() if estimate.low > 0.9] == []
 
 
 def test_slice_metrics_pool_slices_and_share_ties():

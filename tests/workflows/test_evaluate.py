@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import f1_score, roc_auc_score
 
-from bagwise import BagwiseError, make_model
+from bagwise import BagwiseError, __version__, make_model
 from bagwise.io.features import write_bags
 from bagwise.reports import evaluation as report
 from bagwise.synthetic import heads
@@ -273,3 +273,86 @@ def test_an_input_is_never_overwritten(tmp_path, save):
     table = save("metrics.csv", scan=IDS, probability=CHANCE)
     with pytest.raises(BagwiseError, match="would overwrite"):
         evaluate(table, labels=save("labels.csv", scan=IDS, label=TRUTH), output=tmp_path)
+
+
+def test_indeterminate_scans_are_never_true_negatives(score, tmp_path):
+    cells = ["0", "indeterminate", "Indeterminate", "indeterminate", "1", "1"]
+    found = score(
+        {"scan": IDS[:6], "probability": [0.1] * 4 + [0.9] * 2, "prediction": cells},
+        {"scan": IDS[:6], "label": [0] * 4 + [1] * 2},
+    )
+    stored = json.loads((tmp_path / "out/metrics.json").read_text())
+    names = ("specificity", "decided_specificity", "indeterminate_rate", "npv")
+    assert [stored[name]["value"] for name in names] == [0.25, 1, 0.5, 1]
+    assert stored["confusion"]["negative"] == {"negative": 1, "positive": 0, "indeterminate": 3}
+    page = (tmp_path / "out/report.html").read_text()
+    assert ">Indeterminate</th>" in page
+    assert "Specificity on decided scans" in page
+    assert repr(found) == (
+        "Evaluation(6 scans, auc 1.000, recall 1.000, specificity 0.250, indeterminate_rate 0.500)"
+    )
+
+
+def test_a_prediction_column_is_used_or_its_fault_is_named(score):
+    of_scores = score({"probability": CHANCE, "prediction": [0, *CHANCE[1:]]})
+    assert of_scores.metrics["f1"].value == pytest.approx(f1_score(TRUTH, CHANCE >= 0.5))
+    assert "prediction column does not say" in of_scores.warnings[0]
+    with pytest.raises(BagwiseError, match=r"row 3: the prediction is 'postive'"):
+        score({"probability": CHANCE, "prediction": ["no", "postive", *["no"] * 38]})
+
+
+def test_a_label_is_not_found_inside_another(score):
+    names = ["a", "a + b", "ER+"]
+    table = {f"probability_{name}": CHANCE for name in names}
+    table["prediction"] = ["a + b", "a + ER+", "negative", "indeterminate"] * 10
+    sheet = {
+        name: (np.arange(40) % 4 == place) * 1 for name, place in zip(names, (1, 0, 1), strict=True)
+    }
+    for output in score(table, sheet).outputs.values():
+        assert output.confusion.tolist() == [[20, 0, 10], [0, 10, 0]]
+
+
+def test_the_prediction_column_chooses_among_classes(score):
+    names = np.array(["glioma", "bleed", "normal"])
+    table = {f"probability_{name}": [1 / 3] * 40 for name in names}
+    labels = names[np.arange(40) % 3]
+    found = score(table | {"prediction": ["indeterminate", *labels[1:]]}, {"label": labels})
+    assert found.confusion.tolist() == [[13, 0, 0, 1], [0, 13, 0, 0], [0, 0, 13, 0]]
+
+
+@pytest.fixture
+def predicted(tmp_path, save):
+    """The table of a model that older software trained, and its sheet."""
+    bags, y, _ = planted_bags(40, shift=2)
+    words = np.where(y, "bleed", "normal")
+    model = make_model("top-logistic", pos_label="bleed").fit(bags, words)
+    model.versions_ = {"bagwise": "0.1.0", "torch": "1.9"}
+    write_bags(tmp_path / "bags.csv", IDS, bags)
+    predict(model, tmp_path / "bags.csv", tmp_path / "p")
+    return tmp_path / "p/predictions.csv", save("labels.csv", scan=IDS, label=words)
+
+
+def test_an_edited_prediction_is_scored_as_edited_with_a_warning(predicted, tmp_path):
+    path, sheet = predicted
+    table = pd.read_csv(path)
+    table.assign(prediction=table.prediction.str.upper()).to_csv(path, index=False)
+    assert "edited" not in str(evaluate(path, labels=sheet, output=tmp_path / "out").warnings)
+    first, second = table.index[table.prediction == "bleed"][:2]
+    table.loc[[first, second], "prediction"] = "normal", "indeterminate"
+    table.to_csv(path, index=False)
+    found = evaluate(path, labels=sheet, output=tmp_path / "out")
+    assert found.confusion[:, 1].sum() == (table.prediction == "bleed").sum()
+    assert found.indeterminate == [IDS[second]]
+    assert f"edited after the model ran, for {IDS[first]}, {IDS[second]}" in found.warnings[0]
+    assert "edited for 2" in found.decision
+    table.assign(prediction="maybe").to_csv(path, index=False)
+    with pytest.raises(BagwiseError, match="row 2: the prediction is 'maybe'"):
+        evaluate(path, labels=sheet, output=tmp_path / "out")
+
+
+def test_the_methods_tell_the_versions_that_trained_from_those_that_ran(predicted, tmp_path):
+    evaluate(predicted[0], labels=predicted[1], output=tmp_path / "out")
+    assert (
+        "trained with bagwise 0.1.0 and PyTorch 1.9; "
+        f"it was run with bagwise {__version__}, NumPy {np.__version__}"
+    ) in (tmp_path / "out/report.html").read_text()

@@ -35,7 +35,7 @@ def evaluate(
     """Score predictions against labels, with intervals, subgroups and a report."""
     from bagwise.workflows.evaluate import evaluate
 
-    found = evaluate(
+    result = evaluate(
         predictions,
         labels=labels,
         output=output,
@@ -47,14 +47,16 @@ def evaluate(
     )
     say(
         "Scored {scored:,} scans; {refused:,} refused, {unlabelled:,} unlabelled, "
-        "{indeterminate:,} indeterminate.".format_map(found.counts)
+        "{indeterminate:,} indeterminate.".format_map(result.counts)
     )
-    say(f"Labels: {', '.join(found.label_names)}.")
-    say(f"Scans are called by {found.decision}.\n")
-    rows = [[title, str(estimate)] for title, estimate in found.titled_metrics.items()]
+    say(f"Labels: {', '.join(result.label_names)}.")
+    if result.indeterminate:
+        say("An indeterminate scan counts against both sensitivity and specificity.")
+    say(f"Scans are classified by {result.decision}.\n")
+    rows = [[title, str(estimate)] for title, estimate in result.titled_metrics.items()]
     say_table([["Metric", "Value (95% interval)"], *rows])
-    for note in found.notes:
+    for note in result.notes:
         say(f"Note: {note}")
-    for warning in found.warnings:
+    for warning in result.warnings:
         say(f"Warning: {warning}", error=True)
     say(f"Report: {output / 'report.html'}")

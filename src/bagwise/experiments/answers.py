@@ -81,7 +81,7 @@ class Answers:
 
     @property
     def indeterminate(self) -> np.ndarray:
-        return np.array([doubt is not None for doubt in self.doubts]) & ~self.positive
+        return np.array([doubt is not None for doubt in self.doubts], dtype=bool) & ~self.positive
 
 
 def _explain_scan(model: BagClassifier, scan: Scan) -> tuple[Prediction, np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from bagwise.experiments.dataset import Dataset
 from bagwise.experiments.folds import Split
 from bagwise.experiments.grid import Candidate
 from bagwise.experiments.runs import Outcome
-from bagwise.stats.assessment import Assessment
+from bagwise.stats.assessment import Assessment, score
 from bagwise.stats.delong import Placements
 from bagwise.stats.estimate import Estimate
 from bagwise.stats.significance import holm, wilcoxon
@@ -78,11 +78,8 @@ class Result:
     @cached_property
     def assessment(self) -> Assessment | None:
         """The curves of all runs' answers together."""
-        parts = [
-            (repeat.targets[:, 0], repeat.answers.probability, repeat.answers.positive)
-            for repeat in self._labelled
-        ]
-        return Assessment.of(*np.hstack(parts), resamples=0) if parts else None
+        parts = [(repeat.y_true, repeat.y_score, repeat.y_pred) for repeat in self._labelled]
+        return score(*np.hstack(parts), resamples=0) if parts else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from bagwise.experiments.dataset import Dataset
 from bagwise.experiments.folds import Split, given_splits, random_splits
 from bagwise.experiments.runs import Run, run_all
 from bagwise.models.base import Bag, BagClassifier
-from bagwise.stats import metrics
+from bagwise.stats.assessment import score
 from bagwise.stats.bootstrap import RESAMPLES
 from bagwise.stats.estimate import Estimate
 from bagwise.utils.files import PathLike
@@ -66,6 +66,27 @@ class OutOfFold:
             outputs=self.outputs,
         )
 
+    @property
+    def y_true(self) -> np.ndarray:
+        """With `y_score` and `y_pred`, the arrays that `stats.assessment.score` describes."""
+        is_multiclass = self.outputs.kind == "multiclass"
+        return self.targets[:, 1:].argmax(axis=1) if is_multiclass else self.targets[:, 0]
+
+    @property
+    def y_score(self) -> np.ndarray:
+        is_multiclass = self.outputs.kind == "multiclass"
+        return self.answers.probabilities if is_multiclass else self.answers.probability
+
+    @property
+    def y_pred(self) -> np.ndarray:
+        answers = self.answers
+        is_multiclass = self.outputs.kind == "multiclass"
+        predicted = answers.called.argmax(axis=1) if is_multiclass else answers.positive
+        y_pred = np.where(answers.indeterminate, np.nan, predicted)
+        if self.outputs.kind == "multilabel":
+            y_pred[answers.called.any(axis=1)] = 1
+        return y_pred
+
     def metrics(
         self, slice_labels: Sequence[ArrayLike] | None = None, *, resamples: int = RESAMPLES
     ) -> dict[str, Estimate]:
@@ -75,24 +96,16 @@ class OutOfFold:
             slice_labels: For each bag, 0, 1 or NaN for each slice.
             resamples: 0 skips the bootstrap.
         """
-        known = ~np.isnan(self.targets[:, 0]) | (self.outputs.kind == "multiclass")
-        answers = self.answers
-        if self.outputs.kind == "multiclass":
-            measure, scores = metrics.class_metrics, answers.probabilities
-            truth, called = self.targets[:, 1:].argmax(axis=1), answers.called.argmax(axis=1)
-        else:
-            measure, scores = metrics.scan_metrics, answers.probability
-            truth, called = self.targets[:, 0], answers.positive
-        truth, called, groups = truth[known], called[known], self.groups[known]
-        found = measure(truth, scores[known], called, groups=groups, resamples=resamples)
-        found |= metrics.certainty_metrics(
-            truth != called, answers.uncertainty[known], groups=groups, resamples=resamples
-        )
-        if slice_labels is not None:
-            found |= metrics.slice_metrics(
-                slice_labels, answers.slice_scores, groups=self.groups, resamples=resamples
-            )
-        return found
+        return score(
+            self.y_true,
+            self.y_score,
+            self.y_pred,
+            groups=self.groups,
+            uncertainty=self.answers.uncertainty,
+            slice_labels=slice_labels,
+            slice_scores=self.answers.slice_scores,
+            resamples=resamples,
+        ).metrics
 
 
 def cross_validate(

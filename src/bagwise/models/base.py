@@ -5,7 +5,6 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Annotated, Any, ClassVar, Self, cast
 
 import numpy as np
@@ -39,9 +38,7 @@ from bagwise.tasks.registry import DEFAULT_TASK, task_class
 from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import parallel_map
 from bagwise.utils.state import State, write_state
-from bagwise.version import __version__
-
-_LIBRARIES = ("numpy", "scikit-learn", "torch", "gpytorch")
+from bagwise.version import installed_versions
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -123,7 +120,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         self.feature_names_ = None
         self.instance_shape_ = tuple(data.bags[0].shape[1:])
         self.training_digests_ = frozenset(data.digests.tolist())
-        self.versions_ = {"bagwise": __version__} | {name: version(name) for name in _LIBRARIES}
+        self.versions_ = installed_versions()
         held_out = self._fit(data)
         if held_out is None and calibrate and self.target_sensitivity is not None:
             held_out = self.held_out_logits(data, outputs)

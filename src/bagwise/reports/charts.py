@@ -24,10 +24,10 @@ def roc_chart(assessments: Mapping[str, Assessment]) -> Markup:
     axes = _unit_axes("1 − specificity", "Sensitivity")
     _guide(axes, [0, 1], [0, 1])
     lines = {}
-    for name, found in assessments.items():
-        if found.roc is not None:
-            (lines[name],) = axes.plot(*found.roc)
-            point = 1 - found.metrics["specificity"].value, found.metrics["recall"].value
+    for name, assessment in assessments.items():
+        if assessment.roc is not None:
+            (lines[name],) = axes.plot(*assessment.roc)
+            point = 1 - assessment.metrics["specificity"].value, assessment.metrics["recall"].value
             colour = lines[name].get_color()
             axes.plot(*point, "o", color=colour, mec="white", ms=8, clip_on=False, zorder=3)
     return _finished(axes, lines)
@@ -36,13 +36,13 @@ def roc_chart(assessments: Mapping[str, Assessment]) -> Markup:
 @styled
 def precision_recall_chart(assessments: Mapping[str, Assessment]) -> Markup:
     axes = _unit_axes("Recall", "Precision")
-    shares = {found.positives / found.count for found in assessments.values()}
+    shares = {float(assessment.y_true.mean()) for assessment in assessments.values()}
     if len(shares) == 1:
         _guide(axes, [0, 1], [*shares, *shares])
     lines = {
-        name: axes.step(*found.precision_recall, where="pre")[0]
-        for name, found in assessments.items()
-        if found.precision_recall is not None
+        name: axes.step(*curve, where="pre")[0]
+        for name, assessment in assessments.items()
+        if (curve := assessment.precision_recall) is not None
     }
     return _finished(axes, lines)
 
@@ -53,8 +53,9 @@ def calibration_chart(assessments: Mapping[str, Assessment]) -> Markup:
     axes = _unit_axes("Predicted probability", "Share that is positive")
     _guide(axes, [0, 1], [0, 1])
     lines = {}
-    for name, found in assessments.items():
-        bins = found.reliability
+    for name, assessment in assessments.items():
+        if (bins := assessment.reliability) is None:
+            continue
         (lines[name],) = axes.plot(bins.predicted, bins.observed, "o-", ms=4, clip_on=False)
         if len(assessments) == 1:
             axes.vlines(bins.predicted, bins.low, bins.high, color=NEGATIVE, alpha=0.35)

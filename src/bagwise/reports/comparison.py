@@ -10,7 +10,11 @@ import numpy as np
 
 from bagwise.experiments.comparison import ModelComparison, PairedTest, Result
 from bagwise.reports import charts, methods
-from bagwise.reports.comparison_tables import shown_metrics, write_comparison_tables
+from bagwise.reports.comparison_tables import (
+    any_indeterminate,
+    shown_metrics,
+    write_comparison_tables,
+)
 from bagwise.reports.page import counted, number, write_page
 from bagwise.reports.tables import metric_title
 from bagwise.stats.significance import LEVEL, runs_for_significance
@@ -196,6 +200,8 @@ def _methods(it: Comparison) -> str:
         f"{counted(it.folds * it.repeats, 'run')} ({seeds}), and the area under the ROC curve "
         "(AUC) of the pooled held-out predictions, averaged over any repeats."
     )
+    if any_indeterminate(it.contests):
+        sentences.append(methods.INDETERMINATE)
     if it.contests[0].tests:
         delong = " and by DeLong's test on the pooled AUC" if results[0].placements else ""
         sentences.append(

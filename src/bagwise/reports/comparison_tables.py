@@ -9,7 +9,11 @@ from bagwise.io.tables.writing import write_csv
 from bagwise.reports.page import number
 from bagwise.reports.tables import metric_title, write_tables
 
-MAIN_METRICS = ("auc", "accuracy", "f1", "precision", "recall", "specificity", "kappa", "brier")
+MAIN_METRICS = (
+    *("auc", "accuracy", "f1", "precision", "npv"),
+    *("recall", "specificity", "kappa", "brier"),
+)
+_OF_INDETERMINATE = ("indeterminate_rate", "decided_recall", "decided_specificity")
 _OF_SLICES = ("slice_auc", "top_slice_hit")
 
 
@@ -24,8 +28,18 @@ def write_comparison_tables(folder: Path, contests: Sequence[ModelComparison], m
 def shown_metrics(
     contests: Sequence[ModelComparison], metrics: Sequence[str] = MAIN_METRICS
 ) -> list[str]:
-    """`metrics`, and those of slices if there were labels for them."""
-    return [*metrics, *(name for name in _OF_SLICES if name in contests[0].results[0].runs)]
+    """`metrics`, and those of indeterminate scans and of slices where there are any."""
+    undecided = _OF_INDETERMINATE if any_indeterminate(contests) else ()
+    return [
+        *metrics,
+        *undecided,
+        *(name for name in _OF_SLICES if name in contests[0].results[0].runs),
+    ]
+
+
+def any_indeterminate(contests: Sequence[ModelComparison]) -> bool:
+    results = (result for contest in contests for result in contest.results)
+    return any(result.mean("indeterminate_rate") > 0 for result in results)
 
 
 def summary_table(

@@ -1,8 +1,9 @@
 """What `evaluate` writes: metrics.json, tables for a manuscript, and the report."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -11,9 +12,8 @@ import numpy as np
 from bagwise.io.tables.writing import write_csv
 from bagwise.reports import charts, methods
 from bagwise.reports.page import counted, write_page
-from bagwise.reports.tables import metric_title, write_tables
+from bagwise.reports.tables import metric_title, titled_metrics, write_tables
 from bagwise.stats.assessment import Assessment
-from bagwise.stats.curves import Curve
 from bagwise.stats.estimate import Estimate
 from bagwise.utils.files import write_atomically
 from bagwise.version import __version__
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 FILES = ("metrics.json", "metrics.csv", "metrics.md", "metrics.tex", "report.html")
 _MOST_LINES = 8
+_IN_REPR = ("auc", "recall", "specificity", "indeterminate_rate")
 
 
 class Model(Protocol):
@@ -32,65 +33,57 @@ class Model(Protocol):
     def settings(self) -> Mapping[str, Any]: ...
     @property
     def versions(self) -> Mapping[str, str]: ...
-
-
-class Group(NamedTuple):
-    """Some scans: how many there are of each class, and their metrics."""
-
-    counts: dict[str, int]
-    metrics: dict[str, Estimate]
-
-
-class Slices(NamedTuple):
-    """The labelled slices of so many scans, pooled."""
-
-    scans: int
-    positive: np.ndarray
-    scores: np.ndarray
-    attention: np.ndarray | None
+    @property
+    def run_versions(self) -> Mapping[str, str]: ...
 
 
 class Miss(NamedTuple):
     scan: str
     label: str
-    called: str
+    prediction: str
     probability: float
     picture: "Picture | None"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Evaluation:
-    """All that `evaluate` found.
+    """The result of `evaluate`.
 
     Attributes:
-        decision: How scans were called, as a noun phrase.
+        classes: The names of the class numbers in `overall` and `subgroups`.
+        outputs: Each label or class against the rest, where there are several.
+        subgroups: By column, then by value.
+        decision: How scans were classified, as a noun phrase.
         patients: How many the scored scans belong to, where that is known.
         refused, unlabelled: The scans that could not be scored.
-        indeterminate: Scored by their probability, and as not called positive.
-        assessments: Of each label or class; of the one question, under "", if there is only one.
-        subgroups: By column, then by value.
+        indeterminate: The scored scans that got no decision, and so count as wrong.
+        slices: `(3, slices)` labels, scores and attention for each scan with slice labels.
         embedding: Each class's places on a t-SNE map.
     """
 
     label_names: list[str]
     kind: str
-    overall: Group
+    classes: Sequence[str]
+    overall: Assessment
+    outputs: dict[str, Assessment]
+    subgroups: dict[str, dict[str, Assessment]]
     specificity: float
     decision: str
+    decision_warnings: list[str]
     patients: int | None
     refused: list[str]
     unlabelled: list[str]
     indeterminate: list[str]
     seen_in_training: int
-    confusion: np.ndarray
-    assessments: dict[str, Assessment]
-    errors: Curve | None
-    subgroups: dict[str, dict[str, Group]]
-    slices: Slices | None
+    slices: list[np.ndarray]
     misses: list[Miss]
     embedding: dict[str, np.ndarray]
     model: Model | None
     notes: list[str]
+
+    def __repr__(self) -> str:
+        shown = (f"{name} {self.metrics[name].value:.3f}" for name in _IN_REPR)
+        return f"Evaluation({counted(self.overall.count, 'scan')}, {', '.join(shown)})"
 
     @property
     def metrics(self) -> dict[str, Estimate]:
@@ -98,15 +91,26 @@ class Evaluation:
 
     @property
     def titled_metrics(self) -> dict[str, Estimate]:
-        return {
-            metric_title(name, specificity=self.specificity): estimate
-            for name, estimate in self.metrics.items()
-        }
+        return titled_metrics(self.metrics, specificity=self.specificity)
+
+    @property
+    def confusion(self) -> np.ndarray:
+        return self.overall.confusion
+
+    @property
+    def class_counts(self) -> dict[str, int]:
+        return dict(zip(self.classes, self.overall.class_counts, strict=True))
+
+    @cached_property
+    def pooled_slices(self) -> np.ndarray:
+        """The slices of all scans that have both a label and a score."""
+        pooled = np.hstack([np.empty((3, 0)), *self.slices])
+        return pooled[:, ~np.isnan(pooled[:2]).any(axis=0)]
 
     @property
     def counts(self) -> dict[str, int]:
         return {
-            "scored": sum(self.overall.counts.values()),
+            "scored": self.overall.count,
             "refused": len(self.refused),
             "unlabelled": len(self.unlabelled),
             "indeterminate": len(self.indeterminate),
@@ -114,24 +118,15 @@ class Evaluation:
         }
 
     @property
-    def outputs(self) -> dict[str, Group]:
-        """Each label or class against the rest, where there are several."""
-        return {
-            name: Group({"negative": a.count - a.positives, "positive": a.positives}, a.metrics)
-            for name, a in self.assessments.items()
-            if self.kind != "binary"
-        }
-
-    @property
     def warnings(self) -> list[str]:
-        sentences = []
+        sentences = list(self.decision_warnings)
         if self.seen_in_training:
             sentences.append(
                 f"The model was trained on {self.seen_in_training:,} of the "
                 f"{counted(self.counts['scored'], 'scan')} scored here, so these figures overstate "
                 "how it will do on new scans. Score other scans, or cross-validate with compare."
             )
-        if missing := [name for name, count in self.overall.counts.items() if not count]:
+        if missing := [name for name, count in self.class_counts.items() if not count]:
             sentences.append(
                 f"No scan is labelled {' or '.join(missing)}, so some metrics are undefined."
             )
@@ -146,10 +141,10 @@ def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
         folder / "metrics.csv",
         ["by", "group", "scans", "metric", "value", "low", "high"],
         (
-            [by, name, sum(group.counts.values()), metric, found.value, found.low, found.high]
+            [by, name, group.count, metric, *astuple(estimate)]
             for by, groups in [*parts.items(), *evaluation.subgroups.items()]
             for name, group in groups.items()
-            for metric, found in group.metrics.items()
+            for metric, estimate in group.metrics.items()
         ),
     )
     rows = [[title, str(estimate)] for title, estimate in evaluation.titled_metrics.items()]
@@ -165,15 +160,21 @@ def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
 
 
 def _as_json(it: Evaluation) -> dict[str, Any]:
-    def figures(group: Group) -> dict[str, Any]:
+    def figures(group: Assessment, classes: Sequence[str] = it.classes) -> dict[str, Any]:
         metrics = {name: estimate.as_json() for name, estimate in group.metrics.items()}
-        return metrics | {"class_counts": group.counts}
+        return metrics | {"class_counts": dict(zip(classes, group.class_counts, strict=True))}
 
     return figures(it.overall) | {
         "counts": it.counts,
+        "confusion": {
+            label: dict(zip([*it.classes, "indeterminate"], row, strict=True))
+            for label, row in zip(it.classes, it.confusion.tolist(), strict=True)
+        },
         "decision": it.decision,
         "fixed_specificity": it.specificity,
-        "outputs": {name: figures(group) for name, group in it.outputs.items()},
+        "outputs": {
+            name: figures(group, ("negative", "positive")) for name, group in it.outputs.items()
+        },
         "subgroups": {
             column: {value: figures(group) for value, group in groups.items()}
             for column, groups in it.subgroups.items()
@@ -183,18 +184,18 @@ def _as_json(it: Evaluation) -> dict[str, Any]:
 
 
 def _charts(it: Evaluation) -> dict[str, str]:
-    lines = dict(list(it.assessments.items())[:_MOST_LINES])
+    lines = dict(list(it.outputs.items())[:_MOST_LINES]) or {"": it.overall}
     drawn: dict[str, str] = {"calibration": charts.calibration_chart(lines)}
-    if any(found.roc is not None for found in lines.values()):
+    if any(line.roc is not None for line in lines.values()):
         drawn["roc"] = charts.roc_chart(lines)
         drawn["precision_recall"] = charts.precision_recall_chart(lines)
-    if it.errors is not None:
-        drawn["errors"] = charts.error_chart(it.errors)
-    if it.slices and len(it.slices.scores):
-        drawn["scores"] = charts.slice_histogram(it.slices.scores, it.slices.positive, "Score")
-        if it.slices.attention is not None:
-            attention, positive = it.slices.attention, it.slices.positive
-            drawn["attention"] = charts.slice_histogram(attention, positive, "Attention weight")
+    if (errors := it.overall.errors) is not None:
+        drawn["errors"] = charts.error_chart(errors)
+    labels, scores, attention = it.pooled_slices
+    if len(scores):
+        drawn["scores"] = charts.slice_histogram(scores, labels == 1, "Score")
+        if not np.isnan(attention).any():
+            drawn["attention"] = charts.slice_histogram(attention, labels == 1, "Attention weight")
     if it.embedding:
         drawn["embedding"] = charts.embedding_chart(it.embedding)
     return drawn
@@ -206,7 +207,7 @@ def _methods(it: Evaluation) -> str:
         subject = f"the model {it.model.name} ({methods.settings_phrase(it.model.settings)})"
     excluded = {"without a prediction": len(it.refused), "without a label": len(it.unlabelled)}
     sentences = [
-        f"We evaluated {subject} on {methods.cohort_phrase(it.overall.counts, it.patients)}.",
+        f"We evaluated {subject} on {methods.cohort_phrase(it.class_counts, it.patients)}.",
         methods.exclusions_sentence(excluded),
         f"Scans were classified by {it.decision}; the evaluation tuned nothing.",
     ]
@@ -215,22 +216,18 @@ def _methods(it: Evaluation) -> str:
     if it.kind == "multiclass":
         sentences.append("Metrics of single classes were averaged over the classes, unweighted.")
     if it.indeterminate:
-        doubted = counted(len(it.indeterminate), "indeterminate answer")
-        sentences.append(f"We counted {doubted} as not positive.")
+        undecided = counted(len(it.indeterminate), "scan")
+        sentences += [f"The result was indeterminate for {undecided}.", methods.INDETERMINATE]
     if it.seen_in_training:
         sentences.append(f"The training data included {it.seen_in_training:,} of the scans.")
     if it.slices:
         sentences.append(
-            f"Slice metrics pooled {counted(len(it.slices.scores), 'labelled slice')} of "
-            f"{counted(it.slices.scans, 'scan')}."
+            f"Slice metrics pooled {counted(it.pooled_slices.shape[1], 'labelled slice')} of "
+            f"{counted(len(it.slices), 'scan')}."
         )
-    versions = {"bagwise": __version__, **(it.model.versions if it.model else {})}
-    return " ".join(
-        [
-            *sentences,
-            methods.intervals_sentence(
-                by_patient=bool(it.patients), delong=it.kind != "multiclass"
-            ),
-            methods.software_sentence(versions),
-        ]
+    sentences.append(
+        methods.intervals_sentence(by_patient=bool(it.patients), delong=it.kind != "multiclass")
     )
+    if it.model:
+        sentences.append(methods.model_software_sentence(it.model.versions, it.model.run_versions))
+    return " ".join([*sentences, f"Metrics were computed with bagwise {__version__}."])

@@ -6,6 +6,10 @@ from typing import Any
 from bagwise.reports.page import counted
 from bagwise.stats.bootstrap import RESAMPLES
 
+INDETERMINATE = (
+    "Indeterminate results counted as wrong, against both sensitivity and specificity; the AUC "
+    "used the probabilities of all scans."
+)
 _LIBRARY_NAMES = {"numpy": "NumPy", "torch": "PyTorch", "gpytorch": "GPyTorch"}
 
 
@@ -48,15 +52,26 @@ def intervals_sentence(*, by_patient: bool, delong: bool = True) -> str:
     unit = "patients" if by_patient else "scans"
     bootstrap = f"a percentile bootstrap of {unit} ({RESAMPLES:,} resamples)"
     clustered = ", clustered by patient," if by_patient else ""
+    exact = "rates of exactly 0 or 1 have exact binomial bounds"
     if not delong:
-        return f"The 95% confidence intervals come from {bootstrap}."
+        return f"The 95% confidence intervals come from {bootstrap}; {exact}."
     return (
         f"The 95% confidence intervals come from DeLong's method{clustered} for the area under "
-        f"the ROC curve (AUC) and from {bootstrap} for other metrics; rates of exactly 0 or 1 "
-        "have exact binomial bounds."
+        f"the ROC curve (AUC) and from {bootstrap} for other metrics; {exact}."
     )
 
 
 def software_sentence(versions: Mapping[str, str]) -> str:
-    names = (f"{_LIBRARY_NAMES.get(name, name)} {version}" for name, version in versions.items())
-    return f"We used {listed(names)}."
+    return f"We used {_software(versions)}."
+
+
+def model_software_sentence(trained: Mapping[str, str], ran: Mapping[str, str]) -> str:
+    if trained == ran:
+        return f"The model was trained and run with {_software(trained)}."
+    return f"The model was trained with {_software(trained)}; it was run with {_software(ran)}."
+
+
+def _software(versions: Mapping[str, str]) -> str:
+    if not versions:
+        return "software whose versions were not recorded"
+    return listed(f"{_LIBRARY_NAMES.get(name, name)} {number}" for name, number in versions.items())

@@ -1,25 +1,36 @@
 """Tables of metrics for a manuscript, as Markdown and LaTeX. Users' text stays text in both."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bagwise.stats.metrics import CERTAIN_SHARE, SPECIFICITY
+from bagwise.stats.estimate import Estimate
+from bagwise.stats.metrics import CERTAIN_SHARE, OF_DECIDED_SCANS, SPECIFICITY
 from bagwise.utils.files import write_atomically
 
 _TITLES = {
     "auc": "AUC",
     "f1": "F1",
     "recall": "Recall (sensitivity)",
+    "precision": "Precision (PPV)",
+    "npv": "Negative predictive value (NPV)",
+    "decided_accuracy": "Accuracy on decided scans",
+    "decided_recall": "Recall (sensitivity) on decided scans",
+    "decided_specificity": "Specificity on decided scans",
     "kappa": "Cohen's kappa",
     "brier": "Brier score",
     "certain_error": f"Error rate of the most certain {CERTAIN_SHARE:.0%}",
-    "certain_error_ratio": "That rate over the rate of all",
+    "certain_error_ratio": f"Relative error rate of the most certain {CERTAIN_SHARE:.0%}",
     "slice_auc": "Slice AUC",
     "top_slice_hit": "Top slice is positive",
 }
 _SHORT_TITLES = {
     "recall": "Recall",
+    "precision": "Precision",
+    "npv": "NPV",
+    "indeterminate_rate": "Indeterminate",
+    "decided_recall": "Recall, decided",
+    "decided_specificity": "Specificity, decided",
     "kappa": "Kappa",
     "brier": "Brier",
     "top_slice_hit": "Top slice",
@@ -49,6 +60,18 @@ def metric_title(name: str, *, specificity: float = SPECIFICITY, short: bool = F
         return f"Sensitivity at {100 * specificity:g}% specificity"
     titles = _TITLES | _SHORT_TITLES if short else _TITLES
     return titles.get(name, name.replace("_", " ").capitalize())
+
+
+def titled_metrics(
+    metrics: Mapping[str, Estimate], *, specificity: float = SPECIFICITY
+) -> dict[str, Estimate]:
+    """The rows of a table. Where every scan was decided, those rows would only repeat others."""
+    repeated = () if metrics["indeterminate_rate"].value else OF_DECIDED_SCANS
+    return {
+        metric_title(name, specificity=specificity): estimate
+        for name, estimate in metrics.items()
+        if name not in repeated
+    }
 
 
 def write_tables(stem: Path, header: Sequence[str], rows: Rows, *, text_columns: int = 1) -> None:

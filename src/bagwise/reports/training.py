@@ -11,7 +11,7 @@ from markupsafe import Markup
 from bagwise.reports import charts, methods
 from bagwise.reports.figures import NEGATIVE, POSITIVE, as_svg, new_axes, styled
 from bagwise.reports.page import counted, write_page
-from bagwise.reports.tables import metric_title
+from bagwise.reports.tables import titled_metrics
 from bagwise.stats.assessment import Assessment
 from bagwise.utils.files import PathLike
 
@@ -34,6 +34,7 @@ class TrainingSummary:
         refused: The reason for each refused scan, by ID.
         history: The model's `history_`.
         held_out: The results on the scans that were held out inside `fit`.
+        held_out_classes: The names of its class numbers.
         calibrated: Whether the probabilities were calibrated on those scans.
         threshold: The probability from which a scan is positive, where one decides.
     """
@@ -49,6 +50,7 @@ class TrainingSummary:
     notes: Sequence[str] = ()
     history: History = ()
     held_out: Assessment | None = None
+    held_out_classes: Sequence[str] = ("negative", "positive")
     calibrated: bool = False
     threshold: float | None = 0.5
 
@@ -62,7 +64,6 @@ def write_training_report(path: PathLike, summary: TrainingSummary) -> None:
             "Calibration": charts.calibration_chart({"": held_out}),
         }
     learning = {label: learning_chart(summary.history, label) for label in _CURVES}
-    metrics = held_out.metrics if held_out else {}
     write_page(
         path,
         "training.html",
@@ -71,7 +72,7 @@ def write_training_report(path: PathLike, summary: TrainingSummary) -> None:
         members=len(_by_member(summary.history)),
         learning={label: svg for label, svg in learning.items() if svg},
         curves=curves,
-        metrics={metric_title(name): found for name, found in metrics.items()},
+        metrics=titled_metrics(held_out.metrics) if held_out else {},
         settings=methods.flattened(summary.settings),
         methods=methods_paragraph(summary),
     )
@@ -111,6 +112,8 @@ def methods_paragraph(summary: TrainingSummary) -> str:
         sentences.append(
             f"Validation used {counted(summary.held_out.count, 'held-out scan')}, split by {level}."
         )
+        if summary.held_out.indeterminate:
+            sentences.append(methods.INDETERMINATE)
     sentences.append(
         "Probabilities were calibrated on the held-out scans."
         if summary.calibrated

@@ -1,64 +1,140 @@
-"""Everything that a report says about one yes-or-no output."""
+"""The one scoring function, which `evaluate`, `compare` and `train` all call."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bagwise.stats import curves
-from bagwise.stats.bootstrap import RESAMPLES
+from bagwise.stats.bootstrap import RESAMPLES, number_patients
 from bagwise.stats.estimate import Estimate
-from bagwise.stats.metrics import SPECIFICITY, scan_metrics
+from bagwise.stats.metrics import (
+    SPECIFICITY,
+    certainty_metrics,
+    class_metrics,
+    predicted_classes,
+    scan_metrics,
+    slice_metrics,
+)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Assessment:
-    """Metrics and curves. The curves that need both classes are None without them.
+    """The metrics and curves of some scans, with the arrays of `score` for the labelled ones.
 
-    Attributes:
-        confusion: Counts by truth (rows) and call (columns), the negative class first.
+    A curve is None where it cannot be drawn: all but `errors` need a binary prediction, and
+    `roc` and `precision_recall` need scans of both classes.
     """
 
     metrics: dict[str, Estimate]
-    confusion: np.ndarray
-    roc: curves.Curve | None
-    precision_recall: curves.Curve | None
-    reliability: curves.Reliability
+    y_true: np.ndarray
+    y_score: np.ndarray
+    y_pred: np.ndarray
+    uncertainty: np.ndarray | None
 
-    @classmethod
-    def of(
-        cls,
-        truth: ArrayLike,
-        probability: ArrayLike,
-        called: ArrayLike | None = None,
-        *,
-        groups: ArrayLike | None = None,
-        specificity: float = SPECIFICITY,
-        resamples: int = RESAMPLES,
-    ) -> "Assessment":
-        """The arguments are those of `scan_metrics`."""
-        positive, chance = np.asarray(truth) == 1, np.asarray(probability, dtype=float)
-        calls = chance >= 0.5 if called is None else np.asarray(called, dtype=bool)
-        metrics = scan_metrics(
-            positive, chance, calls, groups=groups, specificity=specificity, resamples=resamples
-        )
-        has_both = positive.any() and not positive.all()
-        return cls(
-            metrics=metrics,
-            confusion=confusion_matrix(positive, calls, 2),
-            roc=curves.roc_curve(positive, chance) if has_both else None,
-            precision_recall=curves.precision_recall_curve(positive, chance) if has_both else None,
-            reliability=curves.reliability_curve(positive, chance),
-        )
+    def __repr__(self) -> str:
+        return f"Assessment({self.count:,} scans, AUC {self.metrics['auc']})"
 
     @property
     def count(self) -> int:
-        return int(self.confusion.sum())
+        return len(self.y_true)
 
     @property
-    def positives(self) -> int:
-        return int(self.confusion[1].sum())
+    def class_counts(self) -> list[int]:
+        return self.confusion.sum(axis=1).tolist()
+
+    @property
+    def indeterminate(self) -> int:
+        return int(self.confusion[:, -1].sum())
+
+    @cached_property
+    def confusion(self) -> np.ndarray:
+        """`(classes, classes + 1)` counts by label and prediction; indeterminate comes last."""
+        classes = self.y_score.shape[1] if self.y_score.ndim > 1 else 2
+        cells = self.y_true * (classes + 1) + np.nan_to_num(self.y_pred, nan=classes).astype(int)
+        return np.bincount(cells, minlength=classes * (classes + 1)).reshape(classes, -1)
+
+    @cached_property
+    def roc(self) -> curves.Curve | None:
+        can_rank = self.y_score.ndim == 1 and all(self.class_counts)
+        return curves.roc_curve(self.y_true, self.y_score) if can_rank else None
+
+    @property
+    def precision_recall(self) -> curves.Curve | None:
+        return curves.precision_recall_curve(self.y_true, self.y_score) if self.roc else None
+
+    @property
+    def reliability(self) -> curves.Reliability | None:
+        is_binary = self.y_score.ndim == 1
+        return curves.reliability_curve(self.y_true, self.y_score) if is_binary else None
+
+    @property
+    def errors(self) -> curves.Curve | None:
+        """The error rate of the decided scans against their uncertainty."""
+        decided = ~np.isnan(self.y_pred)
+        if self.uncertainty is None or not decided.any():
+            return None
+        return curves.error_curve((self.y_true != self.y_pred)[decided], self.uncertainty[decided])
 
 
-def confusion_matrix(truth: np.ndarray, called: np.ndarray, classes: int) -> np.ndarray:
-    return np.bincount(truth * classes + called, minlength=classes**2).reshape(classes, classes)
+def score(
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    y_pred: ArrayLike | None = None,
+    *,
+    groups: ArrayLike | None = None,
+    uncertainty: ArrayLike | None = None,
+    slice_labels: Sequence[ArrayLike] | None = None,
+    slice_scores: Sequence[ArrayLike] = (),
+    specificity: float = SPECIFICITY,
+    resamples: int = RESAMPLES,
+) -> Assessment:
+    """Score predictions against labels, with every metric that the arguments allow.
+
+    Args:
+        y_true: `(scans,)` class numbers, 0 and 1 if there are two. NaN is an unknown label, and
+            such a scan counts only with its slices.
+        y_score: `(scans,)` probabilities of class 1, or `(scans, classes)` for more classes.
+        y_pred: `(scans,)` class numbers, and NaN for indeterminate. By default the likeliest.
+        groups: Each scan's patient, whose scans are resampled together.
+        uncertainty: `(scans,)`, higher where an error is likelier.
+        slice_labels, slice_scores: One array per scan. NaN marks a slice without a value.
+        specificity: Where on the ROC curve to read `sensitivity_at_specificity`.
+        resamples: 0 skips the bootstrap.
+
+    Example:
+        >>> score([0, 0, 1], [0.1, 0.2, 0.9], [0, np.nan, 1]).metrics["specificity"].value
+        0.5
+    """
+    labels, scores = np.asarray(y_true, dtype=float), np.asarray(y_score, dtype=float)
+    known, patients = ~np.isnan(labels), number_patients(groups, len(labels))
+    actual, predicted = labels[known].astype(int), predicted_classes(scores, y_pred)[known]
+    metrics = (class_metrics if scores.ndim > 1 else scan_metrics)(
+        actual,
+        scores[known],
+        predicted,
+        groups=patients[known],
+        specificity=specificity,
+        resamples=resamples,
+    )
+    uncertain = None if uncertainty is None else np.asarray(uncertainty, dtype=float)[known]
+    if uncertain is not None:
+        # An indeterminate scan is both wrong and uncertain by rule, which would flatter these.
+        decided = ~np.isnan(predicted)
+        metrics |= certainty_metrics(
+            (actual != predicted)[decided],
+            uncertain[decided],
+            groups=patients[known][decided],
+            resamples=resamples,
+        )
+    if slice_labels is not None:
+        metrics |= slice_metrics(slice_labels, slice_scores, groups=patients, resamples=resamples)
+    return Assessment(
+        metrics=metrics,
+        y_true=actual,
+        y_score=scores[known],
+        y_pred=predicted,
+        uncertainty=uncertain,
+    )

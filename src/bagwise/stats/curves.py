@@ -30,7 +30,7 @@ class Ranking:
 
     Attributes:
         order: The cases' indices.
-        positive: Their truth, in that order.
+        positive: Their labels, in that order.
         cuts: How many cases lie above each cut, from none to all.
     """
 
@@ -39,11 +39,11 @@ class Ranking:
     cuts: np.ndarray
 
     @classmethod
-    def of(cls, truth: ArrayLike, scores: ArrayLike) -> "Ranking":
-        values = np.asarray(scores, dtype=float)
+    def of(cls, y_true: ArrayLike, y_score: ArrayLike) -> "Ranking":
+        values = np.asarray(y_score, dtype=float)
         order = np.argsort(-values, kind="stable")
         cuts = np.flatnonzero(np.diff(values[order], prepend=np.inf, append=-np.inf))
-        return cls(order, np.asarray(truth)[order] == 1, cuts)
+        return cls(order, np.asarray(y_true)[order] == 1, cuts)
 
     def at_corners(self) -> "Ranking":
         """Without the cuts inside a run of negatives, which change no area and no sensitivity."""
@@ -68,17 +68,17 @@ class Ranking:
         return np.r_[0, np.cumsum(self.positive)][self.cuts]
 
 
-def roc_curve(truth: ArrayLike, scores: ArrayLike) -> Curve:
+def roc_curve(y_true: ArrayLike, y_score: ArrayLike) -> Curve:
     """Sensitivity against the false-positive rate. Both classes must be there."""
-    found, false = _plain_counts(Ranking.of(truth, scores).at_corners())
-    return Curve(false / false[-1], found / found[-1])
+    tp, fp = _plain_counts(Ranking.of(y_true, y_score).at_corners())
+    return Curve(fp / fp[-1], tp / tp[-1])
 
 
-def precision_recall_curve(truth: ArrayLike, scores: ArrayLike) -> Curve:
+def precision_recall_curve(y_true: ArrayLike, y_score: ArrayLike) -> Curve:
     """Precision against recall, to be drawn as steps that hold back to the point before."""
-    found, false = _plain_counts(Ranking.of(truth, scores).at_corners())
-    precision = found[1:] / (found + false)[1:]
-    return Curve(found / found[-1], np.r_[precision[0], precision])
+    tp, fp = _plain_counts(Ranking.of(y_true, y_score).at_corners())
+    precision = tp[1:] / (tp + fp)[1:]
+    return Curve(tp / tp[-1], np.r_[precision[0], precision])
 
 
 def error_curve(wrong: ArrayLike, uncertainty: ArrayLike) -> Curve:
@@ -88,21 +88,23 @@ def error_curve(wrong: ArrayLike, uncertainty: ArrayLike) -> Curve:
     return Curve(kept / kept[-1], errors[1:] / kept)
 
 
-def reliability_curve(truth: ArrayLike, probability: ArrayLike) -> Reliability:
+def reliability_curve(y_true: ArrayLike, y_score: ArrayLike) -> Reliability:
     """Three to ten bins of about equal counts, with 15 scans or more each if there are enough."""
-    positive, chance = np.asarray(truth) == 1, np.asarray(probability, dtype=float)
-    quantiles = np.linspace(0, 1, np.clip(len(chance) // 15, 3, 10) + 1)[1:-1]
-    bins = np.unique(np.digitize(chance, np.quantile(chance, quantiles)), return_inverse=True)[1]
+    positive, probability = np.asarray(y_true) == 1, np.asarray(y_score, dtype=float)
+    quantiles = np.linspace(0, 1, np.clip(len(probability) // 15, 3, 10) + 1)[1:-1]
+    bins = np.unique(
+        np.digitize(probability, np.quantile(probability, quantiles)), return_inverse=True
+    )[1]
     counts = np.bincount(bins)
     observed = np.bincount(bins, positive) / counts
     pull = NormalDist().inv_cdf(TAIL) ** 2 / counts
     centre = (observed + pull / 2) / (1 + pull)
     margin = np.sqrt(pull * (observed * (1 - observed) + pull / 4)) / (1 + pull)
     return Reliability(
-        np.bincount(bins, chance) / counts, observed, centre - margin, centre + margin
+        np.bincount(bins, probability) / counts, observed, centre - margin, centre + margin
     )
 
 
 def _plain_counts(ranking: Ranking) -> tuple[np.ndarray, np.ndarray]:
-    found, false = ranking.counts(np.ones((1, len(ranking.order))))
-    return found[0], false[0]
+    tp, fp = ranking.counts(np.ones((1, len(ranking.order))))
+    return tp[0], fp[0]

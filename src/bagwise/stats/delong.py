@@ -27,11 +27,11 @@ class Placements:
 
     @classmethod
     def of(
-        cls, truth: ArrayLike, scores: ArrayLike, groups: ArrayLike | None = None
+        cls, y_true: ArrayLike, y_score: ArrayLike, groups: ArrayLike | None = None
     ) -> "Placements":
-        """`scores` may be `(runs, cases)`; the AUC is then the mean over the runs."""
-        positive = np.asarray(truth) == 1
-        runs = np.atleast_2d(np.asarray(scores, dtype=float))
+        """`y_score` may be `(runs, cases)`; the AUC is then the mean over the runs."""
+        positive = np.asarray(y_true) == 1
+        runs = np.atleast_2d(np.asarray(y_score, dtype=float))
         values = np.full(runs.shape, np.nan)
         if 0 < positive.sum() < len(positive):
             for placed, run in zip(values, runs, strict=True):
@@ -75,9 +75,9 @@ class Placements:
         return Estimate(mean, max(mean - margin, lowest), min(mean + margin, 1.0)), error
 
 
-def auc(truth: ArrayLike, scores: ArrayLike, groups: ArrayLike | None = None) -> Estimate:
-    """The AUC of `scores` for `truth` (0 or 1), with DeLong's interval. Ties count a half."""
-    return Placements.of(truth, scores, groups).auc()
+def auc(y_true: ArrayLike, y_score: ArrayLike, groups: ArrayLike | None = None) -> Estimate:
+    """The AUC of `y_score` for `y_true` (0 or 1), with DeLong's interval. Ties count a half."""
+    return Placements.of(y_true, y_score, groups).auc()
 
 
 def _share_below(scores: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Metrics of scans and slices, each with a 95% interval that treats a patient as one unit."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,39 +15,49 @@ __all__ = ["Estimate", "auc", "certainty_metrics", "class_metrics", "scan_metric
 
 SPECIFICITY = 0.9
 CERTAIN_SHARE = 0.7
+OF_DECIDED_SCANS = ("decided_accuracy", "decided_recall", "decided_specificity")
 
 
 def scan_metrics(
-    truth: ArrayLike,
-    probability: ArrayLike,
-    called: ArrayLike | None = None,
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    y_pred: ArrayLike | None = None,
     *,
     groups: ArrayLike | None = None,
     specificity: float = SPECIFICITY,
     resamples: int = RESAMPLES,
 ) -> dict[str, Estimate]:
-    """The metrics of a yes-or-no answer: DeLong's interval for the AUC, else a bootstrap.
+    """The metrics of a binary prediction: DeLong's interval for the AUC, else a bootstrap.
+
+    An indeterminate scan is never right, so it lowers the recall or the specificity, as in the
+    3 x 2 table of Schuetz et al. (2012). The `decided_` metrics leave such scans out.
 
     Args:
-        truth: 0 or 1 for each scan.
-        called: Whether each scan was called positive. By default, from a probability of 0.5.
+        y_true: `(scans,)` of 0 and 1.
+        y_score: `(scans,)` probabilities of being positive.
+        y_pred: `(scans,)` of 0, 1, and NaN for indeterminate. By default, `y_score >= 0.5`.
         groups: Each scan's patient.
         specificity: Where on the ROC curve to read `sensitivity_at_specificity`.
         resamples: 0 skips the bootstrap.
+
+    Example:
+        >>> scan_metrics([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])["auc"].value
+        0.75
     """
-    positive, chance = np.asarray(truth) == 1, np.asarray(probability, dtype=float)
-    calls = chance >= 0.5 if called is None else np.asarray(called, dtype=bool)
+    positive, probability = np.asarray(y_true) == 1, np.asarray(y_score, dtype=float)
+    predicted = predicted_classes(probability, y_pred)
     patients = number_patients(groups, len(positive))
-    statistics = _two_class_statistics(positive, chance, calls, specificity)
+    statistics = _binary_statistics(positive, probability, predicted, specificity)
     metrics = bootstrap(statistics, patients, resamples=resamples)
-    metrics["auc"] = auc(positive, chance, patients)
-    return metrics | _exact_bounds(metrics, positive, calls, patients)
+    metrics["auc"] = auc(positive, probability, patients)
+    metrics |= _exact_bounds(metrics, positive, predicted, patients)
+    return metrics | {"kappa": _bounded_kappa(metrics, positive)}
 
 
 def class_metrics(
-    truth: ArrayLike,
-    probability: ArrayLike,
-    called: ArrayLike | None = None,
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    y_pred: ArrayLike | None = None,
     *,
     groups: ArrayLike | None = None,
     specificity: float = SPECIFICITY,
@@ -55,41 +66,67 @@ def class_metrics(
     """The metrics of a choice among several classes, all with bootstrap intervals.
 
     Accuracy, kappa and the Brier score (summed over classes) are those of the whole choice. The
-    others are means over the classes, each against the rest.
+    others are means over the classes, each against the rest. A mean of exactly 0 or 1 gets the
+    mean of the classes' exact intervals.
 
     Args:
-        probability: `(scans, classes)`.
-        truth, called: A class's column for each scan. By default the likeliest is called.
+        y_score: `(scans, classes)` probabilities.
+        y_true, y_pred: `(scans,)` columns of `y_score`. By default the likeliest class is
+            predicted, and NaN in `y_pred` is indeterminate.
     """
-    actual, chances = np.asarray(truth), np.asarray(probability, dtype=float)
-    calls = chances.argmax(axis=1) if called is None else np.asarray(called)
-    one_hot = np.eye(chances.shape[1])
+    actual, probabilities = np.asarray(y_true).astype(int), np.asarray(y_score, dtype=float)
+    predicted = predicted_classes(probabilities, y_pred)
+    patients = number_patients(groups, len(actual))
+    labels, present = np.arange(probabilities.shape[1]), np.unique(actual)
+    is_class, says_class = actual[:, None] == labels, predicted[:, None] == labels
     parts = [
-        _two_class_statistics(actual == label, chances[:, label], calls == label, specificity)
-        for label in np.unique(actual)
+        _binary_statistics(
+            actual == label, probabilities[:, label], one_vs_rest(predicted, label), specificity
+        )
+        for label in present
     ]
-    squared_errors = np.square(chances - one_hot[actual]).sum(axis=1)
+    squared_errors = np.square(probabilities - is_class).sum(axis=1)
 
     def statistics(weights: np.ndarray) -> dict[str, np.ndarray]:
         each = [part(weights) for part in parts]
         for of_class in each:
-            # A class that is never called must lower the mean, not leave it undefined.
-            of_class["precision"] = np.nan_to_num(of_class["precision"])
-        shares = weights / weights.sum(axis=1, keepdims=True)
-        accuracy = shares @ (actual == calls)
-        by_chance = ((shares @ one_hot[actual]) * (shares @ one_hot[calls])).sum(axis=1)
+            # A class that is never, or always, predicted must lower the mean and not undefine it.
+            of_class |= {name: np.nan_to_num(of_class[name]) for name in ("precision", "npv")}
+        total, right = weights.sum(axis=1), weights @ (actual == predicted)
+        by_chance = np.vecdot(weights @ is_class, weights @ says_class) / total
         return {name: np.mean([part[name] for part in each], axis=0) for name in each[0]} | {
-            "accuracy": accuracy,
-            "kappa": (accuracy - by_chance) / (1 - by_chance),
-            "brier": shares @ squared_errors,
+            "accuracy": right / total,
+            "kappa": (right - by_chance) / (total - by_chance),
+            "brier": weights @ squared_errors / total,
+            "decided_accuracy": right / (weights @ ~np.isnan(predicted)),
         }
 
-    return bootstrap(statistics, number_patients(groups, len(actual)), resamples=resamples)
+    metrics = bootstrap(statistics, patients, resamples=resamples)
+    bounds = [
+        _exact_bounds(metrics, actual == label, one_vs_rest(predicted, label), patients)
+        for label in present
+    ]
+    for name in bounds[0]:
+        _, low, high = np.mean([astuple(part[name]) for part in bounds], axis=0).tolist()
+        metrics[name] = Estimate(metrics[name].value, low, high)
+    return metrics | {"kappa": _bounded_kappa(metrics, actual)}
+
+
+def predicted_classes(y_score: np.ndarray, y_pred: ArrayLike | None = None) -> np.ndarray:
+    """`y_pred` as floats. Without it: the likeliest class, or positive from 0.5."""
+    if y_pred is None:
+        y_pred = y_score.argmax(axis=1) if y_score.ndim > 1 else y_score >= 0.5
+    return np.asarray(y_pred, dtype=float)
+
+
+def one_vs_rest(classes: np.ndarray, label: int) -> np.ndarray:
+    """1 for this class and 0 for the others. NaN stays NaN."""
+    return np.where(np.isnan(classes), np.nan, classes == label)
 
 
 def slice_metrics(
-    truth: Sequence[ArrayLike],
-    scores: Sequence[ArrayLike],
+    y_true: Sequence[ArrayLike],
+    y_score: Sequence[ArrayLike],
     *,
     groups: ArrayLike | None = None,
     resamples: int = RESAMPLES,
@@ -99,10 +136,10 @@ def slice_metrics(
     Where several slices tie for the top, the hit is the share of them that are positive.
 
     Args:
-        truth, scores: One array a scan. NaN marks a slice without a label or without a score.
+        y_true, y_score: One array per scan. NaN marks a slice without a label or without a score.
     """
-    patients = number_patients(groups, len(truth))
-    known = [np.array(pair, dtype=float) for pair in zip(truth, scores, strict=True)]
+    patients = number_patients(groups, len(y_true))
+    known = [np.array(pair, dtype=float) for pair in zip(y_true, y_score, strict=True)]
     known = [pair[:, ~np.isnan(pair).any(axis=0)] for pair in known]
     owners = np.repeat(patients, [pair.shape[1] for pair in known])
     pooled = np.concatenate([np.empty((2, 0)), *known], axis=1)
@@ -147,69 +184,93 @@ def certainty_metrics(
         return {"certain_error": certain, "certain_error_ratio": certain / overall}
 
     patients = number_patients(groups, len(ranking.order))
-    found = bootstrap(statistics, patients, resamples=resamples)
-    if found["certain_error"].value == 0:
-        certain = found["certain_error"].with_exact_bound(max(1, int(share * (patients.max() + 1))))
-        found["certain_error"] = certain
+    metrics = bootstrap(statistics, patients, resamples=resamples)
+    if metrics["certain_error"].value == 0:
+        certain = metrics["certain_error"].with_exact_bound(
+            max(1, int(share * (patients.max() + 1)))
+        )
+        metrics["certain_error"] = certain
         if overall := float(ranking.positive.mean()):
-            found["certain_error_ratio"] = certain.map(lambda rate: min(rate / overall, 1 / share))
-    return found
+            metrics["certain_error_ratio"] = certain.map(
+                lambda rate: min(rate / overall, 1 / share)
+            )
+    return metrics
 
 
 def _exact_bounds(
-    metrics: dict[str, Estimate], positive: np.ndarray, called: np.ndarray, patients: np.ndarray
+    metrics: dict[str, Estimate], positive: np.ndarray, y_pred: np.ndarray, patients: np.ndarray
 ) -> dict[str, Estimate]:
     """Intervals for the metrics that are exactly 0 or 1, where every resample is the same."""
-
-    def bounded(name: str, among: np.ndarray) -> Estimate:
-        return metrics[name].with_exact_bound(len(np.unique(patients[among])))
-
+    everyone, decided = np.ones_like(positive), ~np.isnan(y_pred)
     rates_among = {
-        "accuracy": np.ones_like(positive),
-        "precision": called,
-        "recall": positive,
-        "specificity": ~positive,
-        "average_precision": positive,
-        "sensitivity_at_specificity": positive,
+        "auc": [positive, ~positive],
+        "accuracy": [everyone],
+        "f1": [positive | (y_pred == 1)],
+        "precision": [y_pred == 1],
+        "npv": [y_pred == 0],
+        "recall": [positive],
+        "specificity": [~positive],
+        "average_precision": [positive],
+        "sensitivity_at_specificity": [positive],
+        "indeterminate_rate": [everyone],
+        "decided_accuracy": [decided],
+        "decided_recall": [decided & positive],
+        "decided_specificity": [decided & ~positive],
     }
-    bounds = {name: bounded(name, among) for name, among in rates_among.items()}
-    if metrics["f1"].value in (0, 1):
-        # F1 is a function of a rate: that of hits among the scans that are or are called positive.
-        bounds["f1"] = bounded("f1", positive | called).map(lambda rate: 2 * rate / (1 + rate))
-    if metrics["kappa"].value == 1:
-        by_chance = float(positive.mean() ** 2 + (1 - positive.mean()) ** 2)
-        bounds["kappa"] = bounds["accuracy"].map(lambda a: max(-1, 1 - (1 - a) / (1 - by_chance)))
+    bounds = {}
+    for name, sets in rates_among.items():
+        if metrics[name].value in (0, 1):
+            trials = min(int(np.count_nonzero(np.bincount(patients[among]))) for among in sets)
+            bounds[name] = metrics[name].with_exact_bound(max(1, trials))
+    if "f1" in bounds:
+        # F1 is a function of a rate: that of hits among scans labelled or predicted positive.
+        bounds["f1"] = bounds["f1"].map(lambda rate: 2 * rate / (1 + rate))
     return bounds
 
 
-def _two_class_statistics(
-    positive: np.ndarray, chance: np.ndarray, called: np.ndarray, specificity: float
+def _bounded_kappa(metrics: dict[str, Estimate], y_true: np.ndarray) -> Estimate:
+    """A kappa of 1 takes its interval from the exact one of the accuracy."""
+    if metrics["kappa"].value != 1:
+        return metrics["kappa"]
+    by_chance = float(np.square(np.bincount(y_true) / len(y_true)).sum())
+    return metrics["accuracy"].map(lambda accuracy: max(-1, 1 - (1 - accuracy) / (1 - by_chance)))
+
+
+def _binary_statistics(
+    positive: np.ndarray, probability: np.ndarray, y_pred: np.ndarray, specificity: float
 ) -> Statistics:
-    cells = [positive & called, ~positive & called, positive & ~called, ~positive & ~called]
-    summed = np.array([*cells, np.square(chance - positive)])
-    ranking = Ranking.of(positive, chance).at_corners()
+    cells = [label & (y_pred == answer) for answer in (1, 0) for label in (positive, ~positive)]
+    summed = np.array([*cells, np.square(probability - positive)])
+    ranking = Ranking.of(positive, probability).at_corners()
 
     def statistics(weights: np.ndarray) -> dict[str, np.ndarray]:
         tp, fp, fn, tn, squared_error = summed @ weights.T
-        positives, negatives = tp + fn, fp + tn
+        hits, alarms = ranking.counts(weights)
+        positives, negatives = hits[:, -1], alarms[:, -1]
+        total, decided = positives + negatives, tp + fp + fn + tn
+        by_chance = (positives * (tp + fp) + negatives * (tn + fn)) / total
         of_both = np.where(positives * negatives > 0, 1, np.nan)
-        found, false = ranking.counts(weights)
-        gained = np.diff(found)
-        precisions = found[:, 1:] / np.maximum(found + false, 1)[:, 1:]
-        passed = np.vecdot(gained, false[:, 1:] + false[:, :-1]) / 2
+        gained = np.diff(hits)
+        precisions = hits[:, 1:] / np.maximum(hits + alarms, 1)[:, 1:]
+        passed = np.vecdot(gained, alarms[:, 1:] + alarms[:, :-1]) / 2
         allowed = (1 - specificity) * negatives[:, None] + 1e-9
-        point = np.count_nonzero(false <= allowed, axis=1) - 1
+        point = np.count_nonzero(alarms <= allowed, axis=1) - 1
         return {
             "auc": 1 - passed / (positives * negatives),
-            "accuracy": (tp + tn) / (positives + negatives),
-            "f1": 2 * tp / (2 * tp + fp + fn),
+            "accuracy": (tp + tn) / total,
+            "f1": 2 * tp / (tp + fp + positives),
             "precision": tp / (tp + fp),
+            "npv": tn / (tn + fn),
             "recall": tp / positives,
             "specificity": tn / negatives,
-            "kappa": 2 * (tp * tn - fp * fn) / ((tp + fp) * negatives + positives * (fn + tn)),
-            "brier": squared_error / (positives + negatives),
+            "kappa": (tp + tn - by_chance) / (total - by_chance),
+            "brier": squared_error / total,
             "average_precision": of_both * np.vecdot(gained, precisions) / positives,
-            "sensitivity_at_specificity": of_both * found[range(len(found)), point] / positives,
+            "sensitivity_at_specificity": of_both * hits[np.arange(len(hits)), point] / positives,
+            "indeterminate_rate": (total - decided) / total,
+            "decided_accuracy": (tp + tn) / decided,
+            "decided_recall": tp / (tp + fn),
+            "decided_specificity": tn / (tn + fp),
         }
 
     return statistics

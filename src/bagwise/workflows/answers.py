@@ -9,6 +9,7 @@ import numpy as np
 from bagwise.io.identifiers import Identifiers
 from bagwise.io.labels.yes_no import truth_of
 from bagwise.io.scan import Status
+from bagwise.version import installed_versions
 
 if TYPE_CHECKING:
     from bagwise.data.labels import LabelEncoder
@@ -95,7 +96,11 @@ class Answer:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelFacts:
-    """A fitted model as plain values. `LabelEncoder` and `Calibrator` explain the fields."""
+    """A fitted model as plain values. `LabelEncoder` and `Calibrator` explain the fields.
+
+    Attributes:
+        versions, run_versions: Of the software that trained the model, and that ran it here.
+    """
 
     name: str
     task: str | None
@@ -107,6 +112,7 @@ class ModelFacts:
     negative: Any
     thresholds: Sequence[float]
     notes: Sequence[str]
+    run_versions: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: "BagClassifier") -> Self:
@@ -119,6 +125,7 @@ class ModelFacts:
             task=task.name if task else None,
             settings=settings | (task.model_dump(mode="json") if task else {}),
             versions=model.versions_,
+            run_versions=installed_versions(),
             kind=outputs.kind,
             classes=outputs.classes,
             positive=outputs.positive,

@@ -94,6 +94,7 @@ def _facts(result: Result, repeat: OutOfFold) -> ModelFacts:
         task=model.task,
         settings=result.candidate.all_settings,
         versions=first.versions,
+        run_versions=first.versions,
         kind=outputs.kind,
         classes=outputs.classes,
         positive=outputs.positive,

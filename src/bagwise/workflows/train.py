@@ -13,7 +13,8 @@ from bagwise.data.labels import Label, LabelEncoder, encode_labels
 from bagwise.errors import BagwiseError
 from bagwise.models.base import BagClassifier
 from bagwise.models.registry import load_model, make_model
-from bagwise.stats.assessment import Assessment
+from bagwise.stats.assessment import Assessment, score
+from bagwise.stats.splits import link_groups
 from bagwise.tasks.base import Task
 from bagwise.training.checkpoint import checkpoints_held
 from bagwise.training.processes import is_first_process
@@ -91,15 +92,28 @@ def _check_destination(path: Path, report: Path, inputs: list[PathLike | None]) 
 
 
 def _held_out(model: BagClassifier, cohort: Cohort) -> Assessment | None:
-    if model.held_out_ is None or model.label_encoder_.kind == "multiclass":
+    if model.held_out_ is None:
         return None
-    names_any = (model.task_ or Task).names_any
-    truth = encode_labels(cohort.y, model.label_encoder_.positive, names_any)[1][:, 0]
-    known = ~np.isnan(truth + model.held_out_[:, 0])
-    if len(set(truth[known])) < 2:
+    encoder, thresholds = model.label_encoder_, model.calibrator_.thresholds
+    rows = np.flatnonzero(~np.isnan(model.held_out_[:, -1]))
+    targets = encode_labels(cohort.y, encoder.positive, (model.task_ or Task).names_any)[1][rows]
+    outputs = model.calibrator_.probabilities(model.held_out_[rows])
+    if encoder.kind == "multiclass":
+        y_true, y_score = targets[:, 1:].argmax(axis=1), encoder.class_probabilities(outputs)
+        y_pred = y_score.argmax(axis=1).astype(float)
+        negative = encoder.decide(outputs, thresholds) == encoder.negative
+    else:
+        y_true, y_score = targets[:, 0], outputs[:, 0]
+        y_pred = (outputs >= thresholds).any(axis=1).astype(float)
+        negative = y_pred == 0
+    if len(set(y_true[~np.isnan(y_true)])) < 2:
         return None
-    probability = model.calibrator_.probabilities(model.held_out_[known])[:, 0]
-    return Assessment.of(truth[known], probability, probability >= model.threshold_)
+    if cohort.task and negative.any():
+        predictions = model.explain_all([cohort.bags[row] for row in rows[negative]])
+        warned = [prediction.warning is not None for prediction in predictions]
+        y_pred[np.flatnonzero(negative)[warned]] = np.nan
+    groups = None if cohort.groups is None else link_groups(cohort.groups)[rows]
+    return score(y_true, y_score, y_pred, groups=groups)
 
 
 def _class_name(label: Label, outputs: LabelEncoder) -> str:
@@ -115,6 +129,7 @@ def _write_report(training: Training) -> None:
     from bagwise.reports.training import TrainingSummary, write_training_report
 
     model, cohort = training.model, training.cohort
+    encoder = model.label_encoder_
     if isinstance(cohort.y, np.ndarray):
         classes = Counter(_class_name(label, model.label_encoder_) for label in cohort.y.tolist())
     else:
@@ -140,6 +155,9 @@ def _write_report(training: Training) -> None:
         notes=training.notes,
         history=getattr(model, "history_", ()),
         held_out=training.held_out,
+        held_out_classes=[str(name) for name in encoder.classes]
+        if encoder.kind == "multiclass"
+        else ("negative", "positive"),
         calibrated=model.calibrator_.is_calibrated,
         threshold=None if model.label_encoder_.kind == "multiclass" else model.threshold_,
     )

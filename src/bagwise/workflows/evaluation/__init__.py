@@ -1,0 +1,1 @@
+"""The parts of `evaluate`: reading predictions, and joining labels to them."""
