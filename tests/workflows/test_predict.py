@@ -148,7 +148,9 @@ def test_pictures_take_the_window_that_the_model_was_trained_on(tmp_path, out):
         Image.fromarray(picture).save(tmp_path / "scans" / "a" / f"{number}.png")
     knows = Slices(image_size=64, windows="40/120", image_window=(40, 120))
     assert not predict(brightness_model(knows), tmp_path / "scans", out).run.refused
-    (reason,) = predict(brightness_model(), tmp_path / "scans", out).run.refused.values()
+    (reason,) = predict(
+        brightness_model(), tmp_path / "scans", tmp_path / "other"
+    ).run.refused.values()
     assert "--image-window" in reason
 
 

@@ -25,8 +25,9 @@ def predict(
 ) -> None:
     """Give each scan a probability, an uncertainty and the slices to look at."""
     from bagwise.reports.page import counted
+    from bagwise.workflows.destination import REPORT
     from bagwise.workflows.predict import predict as workflow
-    from bagwise.workflows.results import PREDICTIONS, REPORT
+    from bagwise.workflows.results import PREDICTIONS
 
     with progress(resumes=True):
         done = workflow(

@@ -95,10 +95,14 @@ def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedSc
 
 
 def _store(path: Path, data: np.ndarray, summary: str) -> None:
-    with atomic_path(path) as partial, partial.open("wb") as file:
+    with atomic_path(path, durable=False) as partial, partial.open("wb") as file:
         np.save(file, data)
     with suppress(FileNotFoundError):  # Another run may have evicted it already.
-        write_atomically(path.with_suffix(".json"), json.dumps([summary, _checksum(path, summary)]))
+        write_atomically(
+            path.with_suffix(".json"),
+            json.dumps([summary, _checksum(path, summary)]),
+            durable=False,
+        )
 
 
 def _intact_summary(path: Path) -> str | None:

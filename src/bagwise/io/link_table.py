@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,19 +29,29 @@ _STAYS_TEXT = re.compile(
 )
 
 
-def write_link_table(path: Path, scans: Sequence[Named]) -> None:
+def write_link_table(path: Path, scans: Sequence[Named], *, keeping: Path | None = None) -> None:
+    """Write the table, unless the scans have no identifiers.
+
+    Args:
+        keeping: Another link table, whose rows are taken over.
+    """
+    linked = {scan.id: scan.identifiers for scan in scans}
+    linked |= read_link_table(keeping) if keeping else {}
+    if set(linked.values()) <= {Identifiers()}:
+        return
     text = io.StringIO()
     several = {
         heading: name
         for heading, name in _SEVERAL.items()
-        if any(getattr(scan.identifiers, name) for scan in scans)
+        if any(getattr(identifiers, name) for identifiers in linked.values())
     }
     writer = csv.writer(text)
-    writer.writerow(["scan", *_SINGLE, *several])
-    for scan in scans:
-        names = vars(scan.identifiers)
-        cells = [scan.id, *(names[name] for name in _SINGLE.values())]
+    writer.writerow(["scan", *_SINGLE, *several, "checksum"])
+    for scan, identifiers in linked.items():
+        names = vars(identifiers)
+        cells = [scan, *(names[name] for name in _SINGLE.values())]
         cells += [" ".join(names[name]) for name in several.values()]
+        cells.append(_checksum(cells))
         writer.writerow(cell if _STAYS_TEXT.fullmatch(cell) else f"'{cell}" for cell in cells)
     write_atomically(path, text.getvalue().encode("utf-8-sig", errors="replace"), private=True)
 
@@ -48,12 +59,7 @@ def write_link_table(path: Path, scans: Sequence[Named]) -> None:
 def read_link_table(path: Path) -> dict[str, Identifiers]:
     """Each scan's identifiers by its ID; none if the table is absent or another user's."""
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = [
-                {heading: cell.removeprefix("'") for heading, cell in row.items()}
-                for row in csv.DictReader(file, restval="")
-            ]
-        return {row["scan"]: _identifiers(row) for row in rows}
+        return {row["scan"]: _identifiers(row) for row in _rows(path)}
     except OSError:
         return {}
     except (ValueError, KeyError, AttributeError, csv.Error) as error:
@@ -61,6 +67,28 @@ def read_link_table(path: Path) -> dict[str, Identifiers]:
             f"{path} is no longer the table that bagwise wrote. Move it away, and run the "
             "command that wrote it again."
         ) from error
+
+
+def is_link_table(path: Path) -> bool:
+    """Whether the table is as it was written. It vouches for itself, since a digest of it in any
+    other file could be guessed back."""
+    try:
+        rows = [list(row.values()) for row in _rows(path)]
+    except (OSError, ValueError, AttributeError, csv.Error):
+        return False
+    return bool(rows) and all(checksum == _checksum(cells) for *cells, checksum in rows)
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return [
+            {heading: cell.removeprefix("'") for heading, cell in row.items()}
+            for row in csv.DictReader(file, restval="")
+        ]
+
+
+def _checksum(cells: Sequence[str]) -> str:
+    return f"crc-{zlib.crc32(','.join(cells).encode(errors='replace')):08x}"
 
 
 def _identifiers(row: dict[str, str]) -> Identifiers:

@@ -37,7 +37,7 @@ from bagwise.tasks.base import Instances, Task
 from bagwise.tasks.registry import DEFAULT_TASK, task_class
 from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import parallel_map
-from bagwise.utils.state import State, write_state
+from bagwise.utils.state import State, write_model_file
 from bagwise.version import installed_versions
 
 
@@ -268,7 +268,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
 
     def save(self, path: PathLike) -> None:
         """Write the model as one file, which `bagwise.load_model` reads."""
-        write_state(path, self.state())
+        write_model_file(path, self.state())
 
     def state(self) -> State:
         self._require_fitted()

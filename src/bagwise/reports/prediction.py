@@ -43,6 +43,7 @@ def write_prediction_report(
     path: Path,
     items: Sequence[WorkItem],
     *,
+    folder: Path,
     model: str,
     task: str | None,
     threshold: float | None,
@@ -52,18 +53,19 @@ def write_prediction_report(
     """Write the page, with the pictures inside it unless they are too many.
 
     Args:
+        folder: Where the page will be, and its pictures are.
         threshold: The probability from which a scan is positive, where one decides.
         scores_of: A scan's slice scores by its ID, for the scans without pictures.
     """
     ranked = sorted(items, key=lambda item: 1 if item.probability is None else -item.probability)
-    picture_bytes = sum((path.parent / item.view).stat().st_size for item in items if item.view)
+    picture_bytes = sum((folder / item.view).stat().st_size for item in items if item.view)
     inline = picture_bytes <= LARGEST_INLINE_BYTES
 
     def inline_views() -> Iterator[tuple[int, Markup]]:
         room = _MOST_INLINE_SCORES
         for number, item in enumerate(ranked):
             if item.view and inline:
-                yield number, read_view(path.parent / item.view)
+                yield number, read_view(folder / item.view)
             elif not item.view and 0 < item.slices <= room:
                 room -= item.slices
                 yield number, scores_view(scores_of(item.id), item.top_slices)

@@ -30,7 +30,7 @@ def write_series(
         image.PixelData = pixels.tobytes()
         content = BytesIO()
         image.save_as(content, enforce_file_format=True)
-        write_atomically(folder / f"{number:03d}.dcm", content.getvalue())
+        write_atomically(folder / f"{number:03d}.dcm", content.getvalue(), durable=False)
 
 
 def _uid(key: str, part: str) -> str:

@@ -121,4 +121,6 @@ def _write_mask(path: Path, marrow: np.ndarray) -> None:
 
     affine = np.diag([-SPACING[2], -SPACING[1], SPACING[0], 1])
     affine[:2, 3] = (np.array(SHAPE[:0:-1]) - 1) / 2 * SPACING[:0:-1]
-    write_atomically(path, nibabel.Nifti1Image(marrow.T.astype(np.uint8), affine).to_bytes())
+    write_atomically(
+        path, nibabel.Nifti1Image(marrow.T.astype(np.uint8), affine).to_bytes(), durable=False
+    )

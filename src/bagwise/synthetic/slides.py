@@ -22,7 +22,9 @@ def write_slides(
     for number, positive, rng in draws(count, seed=seed, first=first):
         image, tumor = draw_slide(rng, has_tumor=positive, size=size)
         truths.append(Truth(f"slide-{number:03d}", tumor[None]))
-        write_atomically(Path(folder) / f"{truths[-1].id}.png", bytes(png_encode(image, level=1)))
+        write_atomically(
+            Path(folder) / f"{truths[-1].id}.png", bytes(png_encode(image, level=1)), durable=False
+        )
     return truths
 
 

@@ -3,6 +3,7 @@
 import glob
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,38 +19,62 @@ _ABANDONED_AFTER_SECONDS = 600
 
 
 @contextmanager
-def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path beside `path`, which replaces `path` once the block has ended well."""
-    target = Path(path)
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+def writing_to(path: PathLike) -> Iterator[None]:
+    """Report the block's `OSError` as a failure to write `path`."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield partial
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        yield
     except OSError as error:
         raise BagwiseError(
-            f"Cannot write {target}: {error.strerror or error}. "
+            f"Cannot write {path}: {error.strerror or error}. "
             "Free some space or choose another location, and run the command again."
         ) from error
 
 
-def write_atomically(path: PathLike, content: str | bytes, *, private: bool = False) -> None:
+def partial_path(path: Path) -> Path:
+    """A new hidden name beside `path`, for what is still being written."""
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+
+
+@contextmanager
+def atomic_path(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, which replaces `path` once the block has ended well.
+
+    Args:
+        durable: Wait for the disk first, so that a power cut leaves the old file or the new one.
+            What can be made again unasked, such as a cache, need not wait.
+    """
+    target = Path(path)
+    partial = partial_path(target)
+    with writing_to(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            if durable:
+                with partial.open("r+b") as file:
+                    os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_atomically(
+    path: PathLike, content: str | bytes, *, durable: bool = True, private: bool = False
+) -> None:
     """A `private` file can be read by its owner alone, from the moment that it exists."""
-    with atomic_path(path) as partial:
+    with atomic_path(path, durable=durable) as partial:
         if private:
             partial.touch(mode=0o600, exist_ok=False)
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def remove_abandoned(folder: Path, prefix: str = "") -> None:
-    """Remove what killed writers left of files so named. A recent one may still have its writer."""
-    for path in folder.glob(f".{glob.escape(prefix)}*.{'[0-9a-f]' * 8}.partial"):
+def remove_abandoned(
+    folder: Path, prefix: str = "", *, seconds: float = _ABANDONED_AFTER_SECONDS
+) -> None:
+    """Remove what killed writers left under such names. A recent one may still have its writer."""
+    for path in folder.glob(f".{glob.escape(prefix)}*{'[0-9a-f]' * 8}.partial"):
         with suppress(OSError):
-            if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
-                path.unlink()
+            if time.time() - path.stat().st_mtime >= seconds:
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
 
 def cache_folder(name: str) -> Path:

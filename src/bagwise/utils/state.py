@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,26 @@ def write_state(path: PathLike, state: State) -> None:
         "sha256": _checksum(text, arrays),
     }
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def is_model_file(path: PathLike) -> bool:
+    """Whether bagwise, in any release, wrote this file as a model."""
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            return (file.metadata() or {}).get("format") == "bagwise"
+    except (OSError, safetensors.SafetensorError):
+        return False
+
+
+def write_model_file(path: PathLike, state: State) -> None:
+    """`write_state`, over nothing but another model or an empty file."""
+    if os.path.lexists(path) and not (
+        Path(path).is_file() and (is_model_file(path) or not Path(path).stat().st_size)
+    ):
+        raise BagwiseError(
+            f"{path} is not a bagwise model, so it will not be overwritten. Choose another name."
+        )
+    write_state(path, state)
 
 
 def read_state(path: PathLike) -> State:

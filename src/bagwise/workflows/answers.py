@@ -71,8 +71,9 @@ class Answer:
     files: Sequence[str] = ()
 
     def stored(self) -> dict[str, Any]:
-        """The fields as plain JSON, without the identifiers."""
-        return {name: value for name, value in vars(self).items() if name != "identifiers"}
+        """The fields as plain JSON, without those that could identify the patient."""
+        private = ("identifiers", "patient")
+        return {name: value for name, value in vars(self).items() if name not in private}
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:

@@ -11,6 +11,7 @@ import numpy as np
 
 from bagwise.data.cache import digest
 from bagwise.errors import RefusedScanError
+from bagwise.io.link_table import LINK_TABLE, write_link_table
 from bagwise.io.memory import within_memory
 from bagwise.io.scan import Scan
 from bagwise.io.status import verdict
@@ -22,10 +23,10 @@ from bagwise.tasks.registry import task_class
 from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import cluster, parallel_map
 from bagwise.workflows.data import Data
-from bagwise.workflows.destination import keep_worklist, refuse_to_overwrite
+from bagwise.workflows.destination import REPORT, Destination
 from bagwise.workflows.options import Columns, Reading
 from bagwise.workflows.patients import patient_groups, patient_notes
-from bagwise.workflows.results import REPORT
+from bagwise.workflows.results import RUN
 from bagwise.workflows.sheets import read_labelled, task_named_by
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ def check(
     Args:
         task: By default `hemorrhage` if the label column names it, and otherwise `ct`.
     """
-    refuse_to_overwrite(folder, [SCANS, REPORT], [data, labels])
+    destination = Destination(folder, "check", [SCANS, REPORT, LINK_TABLE], inputs=[data, labels])
     found, joined = read_labelled(
         data, labels, task=task, reading=reading, columns=columns or Columns()
     )
@@ -90,13 +91,17 @@ def check(
     else:
         task, looks = None, [_Look(digest=digest(bag)) for bag in found.bags]
     findings = _findings(found, joined, looks, task)
-    findings.notes.extend(keep_worklist(Path(folder)))
+    findings.notes.extend(destination.notes)
     rows = (
         (s.id, s.status, s.slices, s.series, s.label, s.note, s.thickness, s.tilt)
         for s in findings.scans
     )
-    write_csv(Path(folder, SCANS), _COLUMNS, rows)
-    write_check_report(Path(folder, REPORT), findings)
+    # The rows of a `predict` run in this folder stay, since `evaluate` needs them.
+    earlier = Path(folder, LINK_TABLE) if Path(folder, RUN).exists() else None
+    with destination.staged() as stage:
+        write_csv(stage / SCANS, _COLUMNS, rows)
+        write_link_table(stage / LINK_TABLE, found.identities, keeping=earlier)
+        write_check_report(stage / REPORT, findings)
     return findings
 
 

@@ -16,9 +16,9 @@ from bagwise.reports.comparison_tables import MAIN_METRICS
 from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import cluster
 from bagwise.workflows.cohort import Cohort, load_cohort
-from bagwise.workflows.destination import keep_worklist, refuse_to_overwrite
+from bagwise.workflows.destination import Destination
 from bagwise.workflows.options import Columns, Reading
-from bagwise.workflows.out_of_fold import ALL_ANSWERS, FOLDER, write_answers
+from bagwise.workflows.out_of_fold import ALL_ANSWERS, FOLDER, check_earlier_answers, write_answers
 from bagwise.workflows.plan import make_plan
 from bagwise.workflows.study import Study
 
@@ -65,7 +65,15 @@ def compare(
     if tests and folds is not None:
         raise BagwiseError("--test takes the place of folds. Leave out --folds or --test.")
     inputs = [data, labels, config, slice_labels, *tests, *test_labels]
-    refuse_to_overwrite(output, [*FILES, ALL_ANSWERS, FOLDER, RUNS], inputs)
+    destination = Destination(
+        output,
+        "compare",
+        [*FILES, ALL_ANSWERS],
+        inputs=inputs,
+        subfolders=[FOLDER, RUNS],
+        outdates=["evaluate"],
+    )
+    check_earlier_answers(destination.folder)
     reading, columns, folder = reading or Reading(), columns or Columns(), Path(output)
 
     sheets = _test_sheets(tests, test_labels)
@@ -114,10 +122,11 @@ def compare(
         runs=len(runs),
         kept=sum(outcome.kept for outcome in finished),
         overlaps=overlaps,
-        notes=[*_cohort_notes(study.cohorts), *keep_worklist(folder)],
+        notes=[*_cohort_notes(study.cohorts), *destination.notes],
     )
-    write_answers(folder, contests, study)
-    write_comparison(folder, comparison)
+    with destination.staged() as stage:
+        write_answers(folder, stage, contests, study)
+        write_comparison(stage, comparison)
     return comparison
 
 

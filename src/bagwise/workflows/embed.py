@@ -1,6 +1,7 @@
 """`bagwise embed`: a model's features of each instance, written as feature bags."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from bagwise.models.registry import load_model
 from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import parallel_map
 from bagwise.workflows.data import Data
-from bagwise.workflows.destination import refuse_to_overwrite
+from bagwise.workflows.destination import Destination
 from bagwise.workflows.options import Columns, Reading
 from bagwise.workflows.patients import patient_groups
 from bagwise.workflows.predict import reading_for
@@ -52,8 +53,10 @@ def embed(
         output: A `.csv` or `.parquet` file, or a new folder.
     """
     inputs = [data, labels, None if isinstance(model, BagClassifier) else model]
-    refuse_to_overwrite(Path(output).parent, [Path(output).name], inputs)
-    check_destination(output)
+    path = Path(output)
+    check_destination(path)
+    # A folder of arrays is always new, so only a table can replace anything.
+    destination = Destination(path.parent, "embed", [path.name] * bool(path.suffix), inputs=inputs)
     fitted = model if isinstance(model, BagClassifier) else load_model(model)
     task = fitted.task_
     if not hasattr(fitted, "embed_instances") and task is None:
@@ -79,7 +82,8 @@ def embed(
         raise BagwiseError(f"No scan can be used. {name}: {reason}")
     bags = [features for features, _ in done.values()]
     kept = {name: [values[bag] for bag in done] for name, values in text.items()}
-    write_bags(output, [source.ids[bag] for bag in done], bags, columns=kept)
+    with destination.staged() if path.suffix else nullcontext(path.parent) as folder:
+        write_bags(folder / path.name, [source.ids[bag] for bag in done], bags, columns=kept)
     if seen := sum(was_seen for _, was_seen in done.values()):
         notes.append(
             f"The model was trained on {seen:,} of these bags, so their features know their "

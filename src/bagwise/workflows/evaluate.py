@@ -11,7 +11,7 @@ from bagwise.stats.assessment import Assessment
 from bagwise.stats.metrics import SPECIFICITY
 from bagwise.stats.projection import tsne
 from bagwise.utils.files import PathLike
-from bagwise.workflows.destination import keep_worklist, refuse_to_overwrite
+from bagwise.workflows.destination import Destination
 from bagwise.workflows.evaluation.labelled import LabelledPredictions, label_predictions
 from bagwise.workflows.evaluation.prediction_table import read_predictions
 from bagwise.workflows.evaluation.slices import labelled_slices
@@ -47,7 +47,8 @@ def evaluate(
         raise BagwiseError(f"The specificity is {specificity:g}. Give a share, such as 0.95.")
     if slices and not slice_labels:
         raise BagwiseError("Slice scores need labels to be scored against. Add --slice-labels.")
-    refuse_to_overwrite(output, FILES, [predictions, labels, slice_labels, slices])
+    inputs = [predictions, labels, slice_labels, slices]
+    destination = Destination(output, "evaluate", FILES, inputs=inputs, outdates=["evaluate"])
     table, columns = read_predictions(Path(predictions)), columns or Columns()
     scans = label_predictions(table, labels, columns)
     by_slice = {}
@@ -55,8 +56,9 @@ def evaluate(
         by_slice = labelled_slices(table, scans.rows, slice_labels, slices, scans.labels.names)
     divisions = {name: subgroups(scans.labels.table[scans.kept], name, labels) for name in by}
     evaluation = _evaluation(scans, by_slice, divisions, specificity)
-    evaluation.notes.extend(keep_worklist(Path(output)))
-    write_evaluation(Path(output), evaluation)
+    evaluation.notes.extend(destination.notes)
+    with destination.staged() as stage:
+        write_evaluation(stage, evaluation)
     return evaluation
 
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -16,14 +17,14 @@ from bagwise.workflows.scores import Scores
 
 JOURNAL = "journal.sqlite"
 
-# The exclusive lock keeps a second run out, and lets the log work on network drives.
+_COLUMNS = {"scans": ["key", "answer", "scores", "embedding"], "checksums": ["key", "crc"]}
 _SET_UP = """
-PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA secure_delete = ON;
 BEGIN EXCLUSIVE;
 CREATE TABLE IF NOT EXISTS scans (key TEXT PRIMARY KEY, answer TEXT, scores TEXT, embedding BLOB);
+CREATE TABLE IF NOT EXISTS checksums (key TEXT PRIMARY KEY, crc INTEGER);
 COMMIT;
 """
 
@@ -44,7 +45,7 @@ class Journal:
         rows = [
             (
                 answer.key,
-                json.dumps(answer.stored() | {"patient": None}),
+                json.dumps(answer.stored()),
                 scores and json.dumps(vars(scores), default=_pack),
                 None if embedding is None else embedding.astype("<f4").tobytes(),
             )
@@ -52,10 +53,16 @@ class Journal:
         ]
         with self._database:
             self._database.executemany("INSERT OR REPLACE INTO scans VALUES (?, ?, ?, ?)", rows)
+            checksums = ((key, _checksum(cells)) for key, *cells in rows)
+            self._database.executemany("INSERT OR REPLACE INTO checksums VALUES (?, ?)", checksums)
 
     def answer(self, key: str) -> Answer | None:
-        text = self._cell("answer", key)
-        return Answer.from_stored(json.loads(text)) if text else None
+        """None also if the scan's row is damaged, so that it is computed again."""
+        query = "SELECT crc, answer, scores, embedding FROM scans JOIN checksums USING (key)"
+        row = self._database.execute(f"{query} WHERE key = ?", [key]).fetchone()
+        if row is None or row[0] != _checksum(row[1:]):
+            return None
+        return Answer.from_stored(json.loads(row[1]))
 
     def scores(self, key: str) -> Scores:
         return Scores(**json.loads(self._cell("scores", key), object_hook=_unpack))
@@ -65,11 +72,12 @@ class Journal:
         return np.frombuffer(content, "<f4") if content else None
 
     def keep_only(self, keys: set[str]) -> None:
-        stale = [
-            row for row in self._database.execute("SELECT key FROM scans") if row[0] not in keys
-        ]
+        kept = {key.encode() for key in keys}
         with self._database:
-            self._database.executemany("DELETE FROM scans WHERE key = ?", stale)
+            for table in _COLUMNS:
+                rows = self._database.execute(f"SELECT rowid, key FROM {table}").fetchall()
+                stale = [[number] for number, key in rows if key not in kept]
+                self._database.executemany(f"DELETE FROM {table} WHERE rowid = ?", stale)
 
     def _cell(self, column: str, key: str) -> Any:
         row = self._database.execute(f"SELECT {column} FROM scans WHERE key = ?", [key]).fetchone()
@@ -87,7 +95,11 @@ def open_journal(folder: Path) -> Iterator[Journal]:
         ) from error
     try:
         with closing(sqlite3.connect(path, timeout=1)) as database:
+            # The exclusive lock keeps a second run out, and lets the log work on network drives.
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")
+            _require_journal(database, path)
             database.executescript(_SET_UP)
+            database.text_factory = bytes  # A damaged row need not be UTF-8.
             yield Journal(database)
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
@@ -99,7 +111,24 @@ def open_journal(folder: Path) -> Iterator[Journal]:
             "and run the command again. Finished scans are kept."
         ) from error
     except sqlite3.DatabaseError as error:
-        raise BagwiseError(f"{path} is damaged. Delete it to predict all scans again.") from error
+        raise BagwiseError(
+            f"{path} is damaged, or is not bagwise's. Move it away to predict all scans again."
+        ) from error
+
+
+def _require_journal(database: sqlite3.Connection, path: Path) -> None:
+    for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+        columns = database.execute("SELECT name FROM pragma_table_info(?)", [table])
+        if [name for (name,) in columns] != _COLUMNS.get(table):
+            raise BagwiseError(
+                f"{path} was not written by bagwise, so it will not be overwritten. "
+                "Rename or move that file, or choose another place with -o."
+            )
+
+
+def _checksum(cells: Iterable[object]) -> int:
+    parts = (cell if isinstance(cell, bytes) else str(cell).encode() for cell in cells)
+    return zlib.crc32(b"\0".join(parts))
 
 
 def _pack(array: np.ndarray) -> dict[str, object]:

@@ -9,28 +9,42 @@ import numpy as np
 
 from bagwise.experiments.comparison import ModelComparison, Result
 from bagwise.experiments.cross_validation import OutOfFold
+from bagwise.io.link_table import LINK_TABLE, write_link_table
 from bagwise.io.tables.writing import write_csv
 from bagwise.workflows.answers import Answer, ModelFacts, decide
-from bagwise.workflows.results import Run, write_run
+from bagwise.workflows.destination import Destination
+from bagwise.workflows.results import PREDICTIONS, Run, results_destination, write_run
 from bagwise.workflows.scores import Scores
 from bagwise.workflows.study import Study
 
 FOLDER, ALL_ANSWERS = "predictions", "out_of_fold.csv"
 
 
-def write_answers(folder: Path, contests: Sequence[ModelComparison], study: Study) -> None:
-    """A folder for each model and repeat, and one long table of them all."""
+def check_earlier_answers(folder: Path) -> None:
+    """Refuse now what `write_answers` would refuse."""
+    for place in (folder / FOLDER).rglob("repeat-*/"):
+        results_destination(place)
+    for table in (folder / FOLDER).rglob(LINK_TABLE):
+        Destination(table.parent, "compare", [LINK_TABLE])
+
+
+def write_answers(
+    folder: Path, stage: Path, contests: Sequence[ModelComparison], study: Study
+) -> None:
+    """A folder for each model and repeat, and in `stage` what they share."""
     rows: list[list[object]] = []
     for contest in contests:
-        refused = study.scored[contest.name][0].refused
+        cohort, bags = study.scored[contest.name]
+        refused, home = cohort.refused, Path(FOLDER, _plain(contest.name))
+        write_link_table(stage / home / LINK_TABLE, [study.identities[bag] for bag in bags])
         names = _folder_names([result.label for result in contest.results])
         for result, name in zip(contest.results, names, strict=True):
             for number, repeat in enumerate(result.repeats, start=1):
-                place = folder / FOLDER / _plain(contest.name) / name / f"repeat-{number}"
+                place = folder / home / name / f"repeat-{number}"
                 run = _write_repeat(place, result, repeat, study, refused)
                 rows += _rows(run, repeat, [result.label, contest.name, number])
     header = ["model", "test", "repeat", "fold", "scan", "label"]
-    write_csv(folder / ALL_ANSWERS, [*header, "probability", "uncertainty", "prediction"], rows)
+    write_csv(stage / ALL_ANSWERS, [*header, "probability", "uncertainty", "prediction"], rows)
 
 
 @dataclass(frozen=True)
@@ -82,7 +96,8 @@ def _write_repeat(
     for id_, reason in refused.items():
         scans[id_] = Answer(id=id_, key=id_, status="refused", verdict="refused", note=reason)
     run = Run(folder, _facts(result, repeat), scans)
-    write_run(run, _Details(scores))
+    with results_destination(folder).staged(last=PREDICTIONS) as stage:
+        write_run(stage, run, _Details(scores), link_table=f"../../{LINK_TABLE}")
     return run
 
 

@@ -1,32 +1,32 @@
 """`bagwise predict`: a probability, an uncertainty and slice scores for each scan."""
 
 import dataclasses
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import joblib
 
 from bagwise.errors import BagwiseError, import_extra
+from bagwise.io.link_table import LINK_TABLE, write_link_table
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
 from bagwise.models.registry import load_model
 from bagwise.reports.page import counted
 from bagwise.reports.prediction import WorkItem, write_prediction_report
-from bagwise.utils.files import PathLike, write_atomically
+from bagwise.utils.files import PathLike, remove_abandoned
 from bagwise.utils.parallel import cluster, parallel_map
 from bagwise.version import __version__
 from bagwise.workflows.answers import Answer, ModelFacts
 from bagwise.workflows.data import read_data
-from bagwise.workflows.destination import refuse_to_overwrite
-from bagwise.workflows.journal import JOURNAL, Journal, open_journal
+from bagwise.workflows.destination import REPORT, Destination
+from bagwise.workflows.journal import Journal, open_journal
 from bagwise.workflows.options import Reading
-from bagwise.workflows.predictor import SCAN_FILES, Job, Predictor
-from bagwise.workflows.results import REPORT, RESULTS, Run, write_run
+from bagwise.workflows.predictor import Job, Predictor
+from bagwise.workflows.results import PREDICTIONS, Run, read_run, results_destination, write_run
 
 _VALUES_A_BATCH = 4_000_000
-_PARTIAL = re.compile(r"(.*/|)\.(.+)\.[0-9a-f]{8}\.partial")
+_REASONS_SHOWN = 5
+_SUBFOLDERS = ("pictures", "dicom")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +58,7 @@ def predict(
     """
     folder = Path(output)
     inputs = [data] if isinstance(model, BagClassifier) else [data, model]
-    refuse_to_overwrite(folder, [*RESULTS, JOURNAL], inputs)
+    destination = results_destination(folder, inputs=inputs, subfolders=_SUBFOLDERS)
     if dicom:
         import_extra("highdicom", extra="dicom")
     fitted = model if isinstance(model, BagClassifier) else load_model(model)
@@ -74,25 +74,41 @@ def predict(
     jobs = [predictor.job(*pair) for pair in zip(bags.identities, bags.bags, strict=True)]
 
     with open_journal(folder) as journal:
-        waiting = [job for job in jobs if not _is_done(journal.answer(job.key), folder, dicom)]
+        known = {job.key: journal.answer(job.key) for job in jobs}
+        waiting = [job for job in jobs if not _is_done(known[job.key], folder, dicom)]
         with cluster(scheduler):
             for outcome in parallel_map(
                 predictor, list(_batches(waiting)), "Predicting", ordered=False
             ):
                 for name, content in outcome.files.items():
-                    write_atomically(folder / name, content)
-                journal.add(outcome.entries)
+                    destination.write(name, content)
+                journal.add(entry for entry in outcome.entries if entry.scores)
+                known |= {entry.answer.key: entry.answer for entry in outcome.entries}
         answers = {
             answer.id: dataclasses.replace(answer, **vars(job.identity))
             for job in jobs
-            if (answer := journal.answer(job.key))
+            if (answer := known[job.key])
         }
         run = Run(folder, facts, answers)
+        _keep_finished_run(run)
         notes = [*bags.notes, *_remarks(run)]
-        write_run(run, journal)
-        _write_report(run, journal, [*notes, *facts.notes])
-        _sweep(folder, journal, {job.key for job in jobs})
+        with destination.staged(last=PREDICTIONS) as stage:
+            write_run(stage, run, journal)
+            write_link_table(stage / LINK_TABLE, bags.identities)
+            _write_report(stage / REPORT, run, journal, [*notes, *facts.notes])
+        _sweep(destination, journal, set(known))
     return Prediction(run, len(jobs) - len(waiting), notes)
+
+
+def _keep_finished_run(run: Run) -> None:
+    """A run that scored nothing, as after a slip in `--series`, replaces no results."""
+    if len(run.refused) < len(run.scans):
+        return
+    earlier = read_run(run.folder / PREDICTIONS)
+    if earlier and len(earlier.refused) < len(earlier.scans):
+        reasons = [f"{scan}: {reason}" for scan, reason in run.refused.items()]
+        headline = f"No scan could be scored, so the results in {run.folder} stay as they were."
+        raise BagwiseError("\n".join([headline, *reasons[:_REASONS_SHOWN]]))
 
 
 def reading_for(reading: Reading | None, model: BagClassifier) -> Reading:
@@ -104,8 +120,8 @@ def reading_for(reading: Reading | None, model: BagClassifier) -> Reading:
 
 
 def _is_done(answer: Answer | None, folder: Path, dicom: bool) -> bool:
-    """A refused scan is tried again, since the cause may have passed."""
-    if answer is None or answer.status == "refused" or (dicom and not answer.exported):
+    """A refused scan is not in the journal. It is tried again, since the cause may have passed."""
+    if answer is None or (dicom and not answer.exported):
         return False
     return all((folder / name).is_file() for name in answer.files if dicom or name == answer.view)
 
@@ -132,7 +148,7 @@ def _remarks(run: Run) -> Iterator[str]:
         yield f"{counted(lacking, 'scan')} got no DICOM objects: the note on each says why."
 
 
-def _write_report(run: Run, journal: Journal, notes: Sequence[str]) -> None:
+def _write_report(path: Path, run: Run, journal: Journal, notes: Sequence[str]) -> None:
     items = [
         WorkItem(
             id=scan.id,
@@ -150,8 +166,9 @@ def _write_report(run: Run, journal: Journal, notes: Sequence[str]) -> None:
         for scan in run.scans.values()
     ]
     write_prediction_report(
-        run.folder / REPORT,
+        path,
         items,
+        folder=run.folder,
         model=run.model.name,
         task=run.model.task,
         threshold=None if run.model.kind == "multiclass" else run.model.thresholds[0],
@@ -160,16 +177,13 @@ def _write_report(run: Run, journal: Journal, notes: Sequence[str]) -> None:
     )
 
 
-def _sweep(folder: Path, journal: Journal, keys: set[str]) -> None:
+def _sweep(destination: Destination, journal: Journal, keys: set[str]) -> None:
     """Remove what earlier runs left of other scans or models, and what kills left unfinished."""
     journal.keep_only(keys)
-    for pattern in (".*.partial", "pictures/*", "dicom/*"):
-        for path in folder.glob(pattern):
-            name = path.relative_to(folder).as_posix()
-            if unfinished := _PARTIAL.fullmatch(name):
-                name = unfinished[1] + unfinished[2]
-            of_scan = SCAN_FILES.fullmatch(name)
-            stale = of_scan and (of_scan[1] or of_scan[2]) not in keys
-            if stale or (unfinished and (of_scan or name in RESULTS)):
-                with suppress(OSError):
-                    path.unlink()
+    # The journal's lock shows that no other run is writing here.
+    remove_abandoned(destination.folder, "predict.", seconds=0)
+    for name in _SUBFOLDERS:
+        remove_abandoned(destination.folder / name, seconds=0)
+        for path in destination.folder.glob(f"{name}/*"):
+            if keys.isdisjoint(path.stem.split("_")):
+                destination.discard(f"{name}/{path.name}")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,11 +20,10 @@ from bagwise.workflows.answers import Answer, decide, doubt_note
 from bagwise.workflows.journal import Entry
 from bagwise.workflows.scores import Scores
 
-SCAN_FILES = re.compile(r"pictures/([0-9a-f]{24})\.js|dicom/.*_([0-9a-f]{24})_[a-z-]+\.dcm")
-"""The files of single scans, relative to the output folder. Each holds its scan's key."""
-
 
 class Job(NamedTuple):
+    """`key` names the result, and is part of the name of each of its files."""
+
     key: str
     identity: Identity
     bag: Scan | np.ndarray

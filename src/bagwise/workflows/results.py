@@ -11,21 +11,20 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 import safetensors.numpy
 
-from bagwise.errors import BagwiseError
-from bagwise.io.link_table import LINK_TABLE, read_link_table, write_link_table
+from bagwise.io.identifiers import Identifiers
+from bagwise.io.link_table import LINK_TABLE, read_link_table
 from bagwise.io.tables.writing import write_csv
 from bagwise.utils.files import PathLike, write_atomically
 from bagwise.workflows.answers import Answer, ModelFacts
+from bagwise.workflows.destination import REPORT, Destination
 from bagwise.workflows.scores import Columns, Scores
 
 if TYPE_CHECKING:
     from bagwise.reports.views import Picture
 
 PREDICTIONS, SLICES, INSTANCES = "predictions.csv", "slices.csv", "instances.csv"
-REPORT, RUN, EMBEDDINGS = "report.html", "run.json", "embeddings.safetensors"
+RUN, EMBEDDINGS = "run.json", "embeddings.safetensors"
 RESULTS = (PREDICTIONS, REPORT, SLICES, INSTANCES, EMBEDDINGS, RUN, LINK_TABLE)
-WORKLIST = "worklist.html"
-"""Where the report is kept when another command writes its own into the folder."""
 
 _FORMAT = "bagwise predict 1"
 
@@ -40,11 +39,17 @@ class Details(Protocol):
 
 @dataclass(frozen=True)
 class Run:
-    """A finished `predict`. `scans` has every scan by its ID, in the order of the table."""
+    """A finished `predict`.
+
+    Attributes:
+        scans: Every scan by its ID, in the order of the table.
+        absent_link_table: Where the run's link table was, if it cannot be read there now.
+    """
 
     folder: Path
     model: ModelFacts
     scans: Mapping[str, Answer]
+    absent_link_table: Path | None = None
 
     @property
     def refused(self) -> dict[str, str]:
@@ -85,46 +90,49 @@ def read_run(predictions: PathLike) -> Run | None:
     if not isinstance(stored, dict) or stored.get("format") != _FORMAT:
         return None
     scans = {scan["id"]: Answer.from_stored(scan) for scan in stored["scans"]}
-    for id_, identifiers in read_link_table(folder / LINK_TABLE).items():
-        if id_ in scans:
-            scans[id_] = replace(scans[id_], identifiers=identifiers)
-    return Run(folder, ModelFacts(**stored["model"]), scans)
+    link_table = folder / stored["link_table"] if stored.get("link_table") else None
+    linked = read_link_table(link_table) if link_table else {}
+    for id_ in scans.keys() & linked.keys():
+        scans[id_] = replace(scans[id_], identifiers=linked[id_])
+    return Run(folder, ModelFacts(**stored["model"]), scans, None if linked else link_table)
 
 
-def write_run(run: Run, details: Details) -> None:
-    """Replace an earlier run's files. `predictions.csv` goes first and comes back last, so that
-    whenever it is there, the other tables belong to it."""
-    _remove_results(run.folder)
-    write_link_table(run.folder / LINK_TABLE, list(run.scans.values()))
+def results_destination(
+    folder: PathLike, *, inputs: Iterable[PathLike | None] = (), subfolders: Sequence[str] = ()
+) -> Destination:
+    """A folder for a run. The earlier run there goes, and so does what `evaluate` made of it."""
+    earlier = ("predict", "evaluate")
+    return Destination(
+        folder, "predict", RESULTS, inputs=inputs, subfolders=subfolders, outdates=earlier
+    )
+
+
+def write_run(stage: Path, run: Run, details: Details, *, link_table: str = LINK_TABLE) -> None:
+    """Write all of a run's files but the report and the link table.
+
+    Args:
+        link_table: Where the scans' identifiers will be, relative to the run's folder.
+    """
+    answers = list(run.scans.values())
     # A patient's number in this run groups the scans as well as a digest, and tells nothing.
-    patients = dict.fromkeys(filter(None, (scan.patient for scan in run.scans.values())))
+    patients = dict.fromkeys(answer.patient for answer in answers if answer.patient)
     numbers = {patient: str(number) for number, patient in enumerate(patients, start=1)}
-    scans = [
-        scan.stored() | {"patient": numbers.get(scan.patient or "")} for scan in run.scans.values()
-    ]
-    stored = {"format": _FORMAT, "model": vars(run.model), "scans": scans}
-    write_atomically(run.folder / RUN, json.dumps(stored, default=lambda array: array.tolist()))
-    scored = [scan for scan in run.scans.values() if scan.status != "refused"]
-    _write_scores(run.folder / SLICES, scored, lambda key: details.scores(key).by_slice())
+    stored = {
+        "format": _FORMAT,
+        "model": vars(run.model),
+        "link_table": link_table if any(a.identifiers != Identifiers() for a in answers) else None,
+        "scans": [a.stored() | {"patient": numbers.get(a.patient or "")} for a in answers],
+    }
+    write_atomically(stage / RUN, json.dumps(stored, default=lambda array: array.tolist()))
+    scored = [answer for answer in answers if answer.status != "refused"]
+    _write_scores(stage / SLICES, scored, lambda key: details.scores(key).by_slice())
     if any(scan.overlapping for scan in scored):
-        _write_scores(run.folder / INSTANCES, scored, lambda key: details.scores(key).by_instance())
-    _write_embeddings(run, details)
-    _write_predictions(run)
+        _write_scores(stage / INSTANCES, scored, lambda key: details.scores(key).by_instance())
+    _write_embeddings(stage / EMBEDDINGS, run, details)
+    _write_predictions(stage / PREDICTIONS, run)
 
 
-def _remove_results(folder: Path) -> None:
-    ours = (*RESULTS, WORKLIST) if read_run(folder / PREDICTIONS) else (PREDICTIONS,)
-    try:
-        for name in ours:
-            (folder / name).unlink(missing_ok=True)
-    except OSError as error:
-        raise BagwiseError(
-            f"Cannot replace {error.filename}: {error.strerror}. Close any program that has it "
-            "open, and run the command again. Finished scans are kept."
-        ) from error
-
-
-def _write_predictions(run: Run) -> None:
+def _write_predictions(path: Path, run: Run) -> None:
     several = () if run.model.kind == "binary" else run.model.classes
     header = ["scan", "status", "probability", "uncertainty", "prediction", "top_slices", "note"]
     rows = (
@@ -140,7 +148,7 @@ def _write_predictions(run: Run) -> None:
         ]
         for scan in run.scans.values()
     )
-    write_csv(run.folder / PREDICTIONS, header + [f"probability_{name}" for name in several], rows)
+    write_csv(path, header + [f"probability_{name}" for name in several], rows)
 
 
 def _write_scores(
@@ -157,8 +165,8 @@ def _write_scores(
     write_csv(path, ["scan", *header], rows())
 
 
-def _write_embeddings(run: Run, details: Details) -> None:
+def _write_embeddings(path: Path, run: Run, details: Details) -> None:
     vectors = (details.embedding(scan.key) for scan in run.scans.values())
     if found := {row: vector for row, vector in enumerate(vectors) if vector is not None}:
         arrays = {"rows": np.array(list(found)), "embeddings": np.stack(list(found.values()))}
-        write_atomically(run.folder / EMBEDDINGS, safetensors.numpy.save(arrays))
+        write_atomically(path, safetensors.numpy.save(arrays))

@@ -1,7 +1,7 @@
 """`bagwise train`: a model file from data and labels, with a report beside it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,9 @@ from bagwise.stats.splits import link_groups
 from bagwise.tasks.base import Task
 from bagwise.training.checkpoint import checkpoints_held
 from bagwise.training.processes import is_first_process
-from bagwise.utils.files import PathLike, atomic_path, remove_abandoned
+from bagwise.utils.files import PathLike
 from bagwise.workflows.cohort import Cohort, load_cohort
-from bagwise.workflows.destination import refuse_to_overwrite
+from bagwise.workflows.destination import Destination
 from bagwise.workflows.options import Columns, Reading
 
 
@@ -53,7 +53,7 @@ def train(
     """
     path, settings = Path(output), dict(settings or {})
     report = Path(f"{path}.html")
-    _check_destination(path, report, [data, labels, settings.get("init")])
+    destination = model_destination(path, inputs=[data, labels, settings.get("init")])
     task = task or settings.pop("task", None)
     if init := settings.get("init"):
         settings["init"] = str(init)
@@ -73,22 +73,17 @@ def train(
         notes = [*cohort.notes, *estimator.notes_]
         training = Training(estimator, cohort, _held_out(estimator, cohort), notes, report)
         if is_first_process():
-            estimator.save(path)
-            _write_report(training)
+            with destination.staged() as stage:
+                estimator.save(stage / path.name)
+                _write_report(stage / report.name, training)
     return training
 
 
-def _check_destination(path: Path, report: Path, inputs: list[PathLike | None]) -> None:
-    """Found out now, not after an hour of training."""
+def model_destination(path: Path, *, inputs: Sequence[PathLike | None] = ()) -> Destination:
+    """The place for a model file and its report."""
     if path.is_dir():
         raise BagwiseError(f"{path} is a folder. Name a file for the model, such as model.bagwise.")
-    refuse_to_overwrite(path.parent, [path.name, report.name], inputs)
-    probe = path.with_name(f".{path.name}.probe")
-    for written in (path, probe):
-        remove_abandoned(path.parent, written.name)
-    with atomic_path(probe) as partial:
-        partial.touch()
-    probe.unlink(missing_ok=True)
+    return Destination(path.parent, "train", [path.name, f"{path.name}.html"], inputs=inputs)
 
 
 def _held_out(model: BagClassifier, cohort: Cohort) -> Assessment | None:
@@ -125,7 +120,7 @@ def _class_name(label: Label, outputs: LabelEncoder) -> str:
     return f"of class {label}"
 
 
-def _write_report(training: Training) -> None:
+def _write_report(path: Path, training: Training) -> None:
     from bagwise.reports.training import TrainingSummary, write_training_report
 
     model, cohort = training.model, training.cohort
@@ -161,4 +156,4 @@ def _write_report(training: Training) -> None:
         calibrated=model.calibrator_.is_calibrated,
         threshold=None if model.label_encoder_.kind == "multiclass" else model.threshold_,
     )
-    write_training_report(training.report, summary)
+    write_training_report(path, summary)

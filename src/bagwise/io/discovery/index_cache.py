@@ -73,7 +73,7 @@ def store(root: str, headers: Mapping[str, Header]) -> None:
     with suppress(BagwiseError, OSError):
         path = _path(root)
         content = json.dumps([[list(table) for table in tables[1:]], files], separators=(",", ":"))
-        write_atomically(path, f"{digest_of(content)}\n{content}")
+        write_atomically(path, f"{digest_of(content)}\n{content}", durable=False)
         trees = sorted(path.parent.glob("*.json"), key=lambda tree: tree.stat().st_mtime)
         for oldest in trees[:-_MOST_TREES]:
             oldest.unlink()
