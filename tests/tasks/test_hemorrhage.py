@@ -53,7 +53,7 @@ def test_only_a_brain_inside_a_skull_goes_undoubted(size):
     task = Hemorrhage(image_size=size)
     assert task.cut(scan_of(head(1, size=256)[0])).doubt is None
     for levels in [(30, 30, 30), (-800, 1000, 50), (-1000, -1000, -1000)]:
-        assert "no brain inside a skull" in task.cut(scan_of(rings(*levels))).doubt
+        assert "No brain inside a skull" in task.cut(scan_of(rings(*levels))).doubt
 
 
 def test_a_head_off_centre_in_a_wide_field_is_kept_whole():

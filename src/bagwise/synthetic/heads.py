@@ -33,7 +33,8 @@ def write_studies(
 
     Args:
         size: Pixels a side, over 240 mm.
-        slices: The number of 5 mm slices, or the least and the most.
+        slices: The number of 5 mm slices, or the least and the most. From three on, they span
+            the whole head, which is flattened to fit if they are fewer than about 28.
         first: The number of the first study, to go on with other patients.
     """
     least, most = (slices, slices) if isinstance(slices, int) else slices
@@ -64,7 +65,7 @@ def draw_head(
 ) -> tuple[np.ndarray, np.ndarray]:
     """One head in HU as int16 `(slices, size, size)`, and the mask of its bleed."""
     head = _Head(rng, size)
-    heights = (np.arange(slices) - (slices - 1) / 2) * THICKNESS + rng.uniform(0, 12)
+    heights = np.linspace(-1, 1, slices) * (slices > 2) * rng.uniform(0.92, 0.95) * head.half_height
     bleed = _Bleed(rng, head, heights) if bleeds else None
     noise = rng.uniform(3, 5.5)
     blur = max(0.6 * size / FIELD_OF_VIEW, 0.3)

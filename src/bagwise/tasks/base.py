@@ -26,7 +26,10 @@ class Instances:
         pictures: What a report shows: uint8 `(pictures, rows, columns)`, with a last axis of 3
             for colour.
         repairs: What was put right or resampled on the way, beyond `Scan.repairs`.
-        doubt: Why the scan does not look like the task's input, if it does not.
+        relevant: The instances that a model sees. The others, such as slices of air, score 0.
+        doubt: Why a negative result could not be trusted, and what to do, in whole sentences.
+        out_of_scope: The scan does not show the task's anatomy, so a positive result could not
+            be trusted either.
     """
 
     data: np.ndarray
@@ -34,7 +37,20 @@ class Instances:
     pictures: np.ndarray
     coordinates: Mapping[str, np.ndarray] = field(default_factory=dict)
     repairs: tuple[str, ...] = ()
+    relevant: slice = field(default_factory=lambda: slice(None))
     doubt: str | None = None
+    out_of_scope: bool = False
+
+    @property
+    def bag(self) -> np.ndarray:
+        """The relevant part of `data`."""
+        return self.data[self.relevant]
+
+    def padded(self, values: np.ndarray) -> np.ndarray:
+        """Values for `bag` as values for `data`, with zeros for the other instances."""
+        whole = np.zeros((len(self.data), *values.shape[1:]), values.dtype)
+        whole[self.relevant] = values
+        return whole
 
     def picture_scores(self, scores: np.ndarray) -> np.ndarray:
         """One score a picture. Here each instance is one picture."""

@@ -1,6 +1,8 @@
 """The `ct` task: a scan is a bag of windowed slices."""
 
+import dataclasses
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import cv2
@@ -75,16 +77,31 @@ class Slices(Task):
         return self.default_windows if first[1].in_hu else ()
 
     def cut(self, scan: Scan) -> Instances:
-        volume = scan.read()
+        return self._without_blank_slabs(scan, scan.read())
+
+    def _without_blank_slabs(self, scan: Scan, volume: Volume) -> Instances:
+        instances = self._slabs(scan, volume, slice(None))
+        return dataclasses.replace(instances, relevant=_without_blank_ends(instances.data))
+
+    def _slabs(self, scan: Scan, volume: Volume, region: slice) -> Instances:
+        """All slices as instances. Those in `region` are relevant, and depend on no others."""
         windows = self._usable_windows(volume)
-        spans = slab_spans(scan.positions, len(volume.pixels), self.slice_thickness)
+        count = len(volume.pixels)
+        below, within, above = (
+            start
+            + slab_spans(
+                scan.positions and scan.positions[start:stop], stop - start, self.slice_thickness
+            )
+            for start, stop in pairwise([0, *region.indices(count)[:2], count])
+        )
+        spans = np.concatenate([below, within, above])
         repairs = list(volume.repairs)
         if len(spans) < len(volume.pixels):
             repairs.append(
                 f"{len(volume.pixels)} thin slices averaged into {len(spans)} slabs of about "
                 f"{self.slice_thickness:g} mm"
             )
-        frame = self._frame(scan, volume)
+        frame = self._frame(scan, dataclasses.replace(volume, pixels=volume.pixels[region]))
         size = self.image_size
         data = np.empty((len(spans), size, size, len(windows)), dtype=np.uint8)
         for instance, (start, stop) in zip(data, spans, strict=True):
@@ -96,6 +113,7 @@ class Slices(Task):
             spans=spans,
             pictures=data[..., 0],
             repairs=tuple(repairs),
+            relevant=slice(len(below), len(below) + len(within)),
         )
 
     def _usable_windows(self, volume: Volume) -> tuple[Window, ...]:
@@ -184,6 +202,14 @@ def slab_spans(positions: Sequence[float] | None, slices: int, thickness: float)
         if with_it - widths[index] / 2 > thickness or with_it > 1.3 * thickness:
             starts.append(index)
     return np.column_stack([starts, [*starts[1:], slices]])
+
+
+def _without_blank_ends(data: np.ndarray) -> slice:
+    def shows_something(index: int) -> bool:
+        return bool(data[index].any())
+
+    first = next(filter(shows_something, range(len(data))), 0)
+    return slice(first, 1 + next(filter(shows_something, reversed(range(len(data)))), len(data)))
 
 
 def _stored_range(pixels: np.ndarray) -> Window:

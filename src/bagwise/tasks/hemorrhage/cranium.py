@@ -6,6 +6,8 @@ import numpy as np
 from bagwise.io.window import Window
 
 _BRAIN = Window(45, 90)
+_HEAD_MM = 250.0
+_NARROWEST_MM, _NEAR_BONE_MM, _SMALLEST_PART_MM2 = 3.1, 2.0, 250.0
 
 
 def reference_channel(windows: tuple[Window, ...]) -> int:
@@ -18,30 +20,54 @@ def grey_level(hu: float, window: Window) -> float:
     return float(np.clip(255 * (hu - window.low) / window.width, 2, 250))
 
 
-def cavity_mask(slices: np.ndarray, window: Window) -> np.ndarray:
-    """Mark the soft tissue that bone encloses, in uint8 `(slices, rows, columns)`.
+class Tissues:
+    """One uint8 slice as masks of 0 and 1.
 
-    Each slice's soft tissue is cut at its narrow places, and a part is kept if most of its rim
-    touches bone. Scalp and neck border on air and fat instead. Parts of the cavity at the skull
-    base can be missed, so the mask serves training and checks, and never hides pixels from a model.
+    Attributes:
+        bone, soft: By their grey levels.
+        core: The soft tissue, cut at its narrow places.
     """
-    dark, bright = grey_level(-10, window), grey_level(95, window)
-    side = slices.shape[-1]
-    neck, reach = (_disc(max(1, round(side * share))) for share in (3 / 256, 2 / 256))
+
+    def __init__(self, image: np.ndarray, window: Window, pixel_mm: float) -> None:
+        self._pixel_mm = pixel_mm
+        self.bone = (image >= grey_level(95, window)).view(np.uint8)
+        smooth = cv2.blur(image, (3, 3)) if pixel_mm < 1.5 else image
+        self.soft = (smooth > grey_level(-10, window)).view(np.uint8) & (1 - self.bone)
+        self.core = cv2.morphologyEx(self.soft, cv2.MORPH_OPEN, self._disc(_NARROWEST_MM))
+
+    def enclosed(self, share: float = 0.75, touching: np.ndarray | None = None) -> np.ndarray:
+        """The parts of `core`, with their holes, of whose rim at least `share` lies on bone.
+
+        Scalp and neck border on air and fat instead. With `touching`, only the parts that overlap
+        that mask count.
+        """
+        near_bone = cv2.dilate(self.bone, self._disc(_NEAR_BONE_MM))
+        cavity = np.zeros_like(self.core)
+        for rim in cv2.findContours(self.core, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
+            outlined_mm2 = -cv2.contourArea(rim, oriented=True) * self._pixel_mm**2
+            columns, rows = rim[:, 0].T
+            if outlined_mm2 > _SMALLEST_PART_MM2 and near_bone[rows, columns].mean() > share:
+                part = cv2.drawContours(np.zeros_like(cavity), [rim], -1, 1, cv2.FILLED)
+                if touching is None or (part & touching).any():
+                    cavity |= part
+        return cavity
+
+    def _disc(self, radius_mm: float) -> np.ndarray:
+        return disc(max(1, round(radius_mm / self._pixel_mm)))
+
+
+def cavity_mask(slices: np.ndarray, window: Window) -> np.ndarray:
+    """Mark the soft tissue that bone encloses, in uint8 `(slices, rows, columns)` of a head.
+
+    Parts of the cavity at the skull base can be missed, so the mask never hides pixels.
+    """
     mask = np.zeros(slices.shape, dtype=np.uint8)
-    for image, found in zip(slices, mask, strict=True):
-        bone = (image >= bright).view(np.uint8)
-        soft = (cv2.blur(image, (3, 3)) > dark).view(np.uint8) & (1 - bone)
-        core = cv2.morphologyEx(soft, cv2.MORPH_OPEN, neck)
-        near_bone = cv2.dilate(bone, reach)
-        for rim in cv2.findContours(core, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
-            is_large_outline = -cv2.contourArea(rim, oriented=True) > 0.004 * side**2
-            columns, rows = rim[:, 0].T.astype(int)
-            if is_large_outline and near_bone[rows, columns].mean() > 0.75:
-                cv2.drawContours(found, [rim], -1, 1, cv2.FILLED)
-        found |= cv2.dilate(found, _disc(1)) & soft
+    for image, cavity in zip(slices, mask, strict=True):
+        tissues = Tissues(image, window, _HEAD_MM / slices.shape[-1])
+        cavity[:] = tissues.enclosed()
+        cavity |= cv2.dilate(cavity, disc(1)) & tissues.soft
     return mask
 
 
-def _disc(radius: int) -> np.ndarray:
+def disc(radius: int) -> np.ndarray:
     return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)

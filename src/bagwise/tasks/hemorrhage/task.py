@@ -6,16 +6,23 @@ from typing import ClassVar
 import numpy as np
 
 from bagwise.io.scan import Scan, Volume
+from bagwise.io.window import Window
 from bagwise.tasks.base import Instances
 from bagwise.tasks.ct import Millimetres, Slices
-from bagwise.tasks.hemorrhage.cranium import cavity_mask, reference_channel
+from bagwise.tasks.hemorrhage.artifacts import find_artifact
+from bagwise.tasks.hemorrhage.brain import Brain, find_brain, resampled
 from bagwise.tasks.hemorrhage.sheets import HemorrhageSheets
 
-_SMALLEST_CAVITY_MM2 = 3000
+_SEARCH_WINDOW = Window(40, 120)
+_PICTURE_MM = 250.0  # Assumed for pictures, which state no size.
+_NO_BRAIN = "No brain inside a skull was found. Check that this is a head CT, and the right series."
 
 
 class Hemorrhage(Slices):
-    """As `Slices`, centred on the head. Contrast studies are refused, and other anatomy doubted."""
+    """As `Slices`, centred on the head. Only the slices that hold brain reach a model.
+
+    Contrast studies are refused. Part of a head, streaks and motion rule out a negative result.
+    """
 
     name: ClassVar[str] = "hemorrhage"
     augmentation: ClassVar[frozenset[str]] = Slices.augmentation | {"flip"}
@@ -32,26 +39,33 @@ class Hemorrhage(Slices):
         return None
 
     def cut(self, scan: Scan) -> Instances:
-        instances = super().cut(scan)
-        if self._shows_a_head(instances.data):
-            return instances
-        return dataclasses.replace(instances, doubt="no brain inside a skull was found")
-
-    def _shows_a_head(self, data: np.ndarray) -> bool:
-        windows = self.default_windows if self.windows is None else self.windows
-        if not windows:
-            return True
-        channel, step = reference_channel(windows), max(1, self.image_size // 256)
-        pixel_area = (step * self.field_of_view / self.image_size) ** 2
-        # The widest slices lie a little above the middle, so the search usually ends at once.
-        for index in np.argsort(np.abs(np.arange(len(data)) - 0.6 * len(data))):
-            image = np.ascontiguousarray(data[index, channel, ::step, ::step])
-            if cavity_mask(image[None], windows[channel]).sum() * pixel_area > _SMALLEST_CAVITY_MM2:
-                return True
-        return False
+        volume = scan.read()
+        self._usable_windows(volume)
+        if not volume.in_hu:
+            return self._without_blank_slabs(scan, volume)
+        shown = volume.window
+        window = shown if shown and not shown.covers(_SEARCH_WINDOW) else _SEARCH_WINDOW
+        side = _PICTURE_MM / max(volume.pixels.shape[1:])
+        spacing = scan.spacing or (side, side)
+        heights = np.array(scan.positions or self.slice_thickness * np.arange(len(volume.pixels)))
+        brain = find_brain((resampled(image, spacing) for image in volume.pixels), heights, window)
+        if brain is None:
+            instances = self._without_blank_slabs(scan, volume)
+            return dataclasses.replace(instances, doubt=_NO_BRAIN, out_of_scope=True)
+        instances = self._slabs(scan, volume, brain.slices)
+        spans = instances.spans[instances.relevant]
+        slabs = [
+            np.mean(
+                [resampled(image, spacing) for image in volume.pixels[start:stop]], 0, np.float32
+            )
+            for start, stop in spans
+        ]
+        masks = brain.masks[(spans.sum(axis=1) - 1) // 2 - brain.slices.start]
+        warnings = [_missing_ends(brain), find_artifact(slabs, masks)]
+        return dataclasses.replace(instances, doubt=" ".join(filter(None, warnings)) or None)
 
     def _centre(self, volume: Volume) -> np.ndarray:
-        """The middle of the brain-like tissue in the upper half, clear of shoulders and table."""
+        """The middle of the brain-like tissue in the upper half, clear of the face and table."""
         upper = volume.pixels[len(volume.pixels) // 2 :]
         sample = upper[:: max(1, len(upper) // 12), ::4, ::4]
         tissue = ((sample > 10) & (sample < 70)).sum(axis=0)
@@ -59,3 +73,13 @@ class Hemorrhage(Slices):
             return super()._centre(volume)
         profiles = (tissue.sum(axis=1), tissue.sum(axis=0))
         return np.array([4 * np.average(np.arange(len(p)), weights=p) for p in profiles])
+
+
+def _missing_ends(brain: Brain) -> str | None:
+    missing = {"the base of the skull": brain.lacks_base, "the top of the head": brain.lacks_vertex}
+    if not (ends := [end for end, is_missing in missing.items() if is_missing]):
+        return None
+    return (
+        f"Only part of the head is shown: {' and '.join(ends)} {'is' if len(ends) == 1 else 'are'} "
+        "missing. Export the whole series, or have the scan read."
+    )
