@@ -66,7 +66,6 @@ def _worklist(count: int, scored: Path) -> Iterator[Case]:
     items = [
         WorkItem(
             id=f"study-{number:05d}",
-            status="ok",
             verdict="positive" if probability >= 0.5 else "negative",
             result="positive" if probability >= 0.5 else "negative",
             probability=probability,
@@ -88,6 +87,7 @@ def _worklist(count: int, scored: Path) -> Iterator[Case]:
         task="hemorrhage",
         threshold=0.5,
         notes=[],
+        folder=scored,
         scores_of=lambda _: np.zeros(24),
     )
     yield Case("write the prediction report", "python", write, count, "scan")

@@ -9,6 +9,7 @@ from PIL import Image
 from bagwise.reports.prediction import WorkItem, write_prediction_report
 from bagwise.synthetic import heads
 from bagwise.tasks.ct import Slices
+from bagwise.workflows.check import check
 from bagwise.workflows.predict import predict
 from tests.support.brightness import brightness_model
 
@@ -63,7 +64,9 @@ def test_the_viewer(page, studies, tmp_path, monkeypatch, self_contained):
     if self_contained:
         shutil.rmtree(tmp_path / "pictures")
     page.goto((tmp_path / "report.html").as_uri())
-    assert listed(page) == sorted(scans, key=lambda scan: -(scans[scan].probability or 0))
+    by_probability = sorted(scans, key=lambda scan: -(scans[scan].probability or 0))
+    verdicts = ["positive", "indeterminate", "refused", "negative"]
+    assert listed(page) == sorted(by_probability, key=lambda s: verdicts.index(scans[s].verdict))
     assert "research use only" in page.inner_text("header")
 
     page.get_by_role("cell", name="study-001").click()
@@ -116,7 +119,6 @@ def test_a_long_worklist_is_searched_and_sorted_as_a_whole(page, tmp_path):
     items = [
         WorkItem(
             id=MARKUP if number == 599 else f"bag-{number}",
-            status="ok",
             verdict="positive" if number >= 590 else "negative",
             result=MARKUP,
             probability=number / 600,
@@ -136,6 +138,7 @@ def test_a_long_worklist_is_searched_and_sorted_as_a_whole(page, tmp_path):
         task=None,
         threshold=0.5,
         notes=[MARKUP],
+        folder=tmp_path,
         scores_of=lambda _: np.array([0.1, 0.9, 0.5]),
     )
     page.goto((tmp_path / "report.html").as_uri())
@@ -157,3 +160,114 @@ def test_a_long_worklist_is_searched_and_sorted_as_a_whole(page, tmp_path):
     page.fill("#search", "")
     page.click("#filters [data-verdict=positive]")
     assert len(listed(page)) == 10
+
+
+def open_worklist(page, folder, rows):
+    """`rows` has each scan's verdict, probability and note by its ID."""
+    items = [
+        WorkItem(
+            id=id_,
+            verdict=verdict,
+            result=verdict,
+            probability=probability,
+            uncertainty=probability and 1 - probability,
+            note=note,
+            slices=0 if probability is None else 1,
+            top_slices=[0],
+            probabilities={},
+            view=None,
+        )
+        for id_, (verdict, probability, note) in rows.items()
+    ]
+    write_prediction_report(
+        folder / "report.html",
+        items,
+        model="max",
+        task="ct",
+        threshold=0.5,
+        notes=[],
+        folder=folder,
+        scores_of=lambda id_: np.array([rows[id_][1]]),
+    )
+    page.goto((folder / "report.html").as_uri())
+
+
+WARD = {
+    "a1": ("negative", 0.4, ""),
+    "a10": ("positive", 0.6, ""),
+    "ba1": ("positive", 0.7, ""),
+    "c": ("positive", 0.9, "It repeats a1."),
+    "d": ("indeterminate", 0.01, "The top of the head is missing. Export all of it."),
+    "e": ("refused", None, "It is damaged. Copy it again."),
+}
+
+
+def test_scans_without_a_decision_stand_above_the_negatives_and_say_why(page, tmp_path):
+    open_worklist(page, tmp_path, WARD)
+    assert listed(page) == ["c", "ba1", "a10", "d", "e", "a1"]
+    for id_ in "de":
+        page.get_by_role("cell", name=id_, exact=True).click()
+        assert page.inner_text("#scan-note").endswith(f"must review this scan. {WARD[id_][2]}")
+    page.get_by_role("button", name="Probability").click()
+    assert listed(page) == ["c", "ba1", "a10", "a1", "d", "e"]
+    page.get_by_role("button", name="Result").click()
+    assert listed(page) == ["c", "ba1", "a10", "d", "e", "a1"]
+
+
+def test_an_id_comes_before_other_matches(page, tmp_path):
+    open_worklist(page, tmp_path, WARD)
+    page.fill("#search", "A1 ")
+    assert listed(page) == ["a1", "a10", "ba1", "c"]
+    assert page.inner_text("#scan-name") == "a1"
+
+
+def test_viewer_selection_and_counts_agree_after_any_steps(page, tmp_path):
+    open_worklist(page, tmp_path, WARD)
+    random, query, verdict = np.random.default_rng(0), "", ""
+    for step in random.choice(["search", "filter", "sort", "j", "k"], 60):
+        if step == "search":
+            page.fill("#search", query := random.choice(["", "a1", "head", "nobody", "damaged"]))
+        elif step == "filter":
+            verdict = random.choice(["", "positive", "negative", "refused"])
+            page.dispatch_event(f"#filters [data-verdict='{verdict}']", "click")
+        elif step == "sort":
+            page.locator("th").nth(int(random.integers(4))).dispatch_event("click")
+        else:
+            page.dispatch_event("body", "keydown", {"key": step})
+        searched = {
+            id_: row[0] for id_, row in WARD.items() if query in f"{id_} {row[0]} {row[2]}".lower()
+        }
+        expected = [id_ for id_ in searched if verdict in ("", searched[id_])]
+        assert sorted(listed(page)) == expected
+        kinds = ["positive", "indeterminate", "refused", "negative"]
+        counts = [len(searched), *map(list(searched.values()).count, kinds)]
+        assert page.locator("#filters b").all_text_contents() == list(map(str, counts))
+        selected = page.locator("tr[aria-current] td:first-child").all_text_contents()
+        assert page.is_visible("#viewer") == bool(expected)
+        assert selected == ([page.inner_text("#scan-name")] if expected else [])
+        if selected and (probability := WARD[selected[0]][1]):
+            assert page.inner_text("#position").endswith(f"{probability:.2f}")
+
+
+def test_a_printed_list_is_whole_and_says_that_it_is_filtered(page, tmp_path):
+    rows = {f"n{number}": ("negative", 0.1, "") for number in range(300)}
+    open_worklist(page, tmp_path, rows | WARD)
+    assert page.is_hidden("#showing")
+    page.click("#filters [data-verdict=negative]")
+    page.pdf()
+    page.emulate_media(media="print")
+    assert page.is_visible("#showing")
+    assert page.inner_text("#showing") == "Filtered: 301 of 306 scans, negative only."
+    assert len(listed(page)) == 301
+
+
+def test_missing_slices_do_not_read_as_repaired(page, tmp_path):
+    heads.write_studies(tmp_path / "scans", 1, seed=1, size=64, slices=10)
+    (tmp_path / "scans/study-000/004.dcm").unlink()
+    predict(brightness_model(), tmp_path / "scans", tmp_path / "predicted")
+    check(tmp_path / "scans", tmp_path / "checked")
+    for folder in ("predicted", "checked"):
+        page.goto((tmp_path / folder / "report.html").as_uri())
+        assert "Slices are missing" in page.inner_text("tbody")
+        assert "repaired" not in page.inner_text("tbody").lower()
+    assert page.inner_text("tbody .badge") == "incomplete"

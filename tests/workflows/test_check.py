@@ -62,7 +62,7 @@ def test_check_describes_each_scan_and_the_cohort(export, cli, tmp_path):
     rows = rows_of(tmp_path / "scans.csv")
     assert status == 3
     assert list(rows["copy"])[:6] == ["scan", "status", "slices", "series", "label", "note"]
-    assert "21 scans: 17 ok, 3 refused, 1 repaired." in out
+    assert "21 scans: 17 ok, 3 refused, 1 incomplete." in out
     assert "Patients with several scans: 1." in out
     assert "Rows without a scan: row 23." in out
     assert [line.split(":")[0] for line in err.splitlines()] == [

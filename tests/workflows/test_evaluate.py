@@ -192,10 +192,13 @@ def test_slice_scores_that_count_from_one_are_not_shifted_onto_the_labels(score,
         score(slice_labels=save("by_slice.csv", scan=["s1"] * 3, slice=[0, 1, 2], label=[0, 1, 0]))
 
 
-def test_the_report_pictures_the_worst_misses_of_scans(cli, tmp_path, save):
+@pytest.mark.parametrize("removed", ["*.js", "*.json"], ids=["new", "as 0.2.0 wrote it"])
+def test_the_report_pictures_the_worst_misses_of_scans(cli, tmp_path, save, removed):
     truths = heads.write_studies(tmp_path / "scans", 4, seed=0, size=64, slices=3)
     heads.write_sheets(tmp_path, truths)
     scans = predict(brightness_model(), tmp_path / "scans", tmp_path / "p").run.scans
+    for path in (tmp_path / "p/pictures").glob(removed):
+        path.unlink()
     opposite = [int(scan.verdict != "positive") for scan in scans.values()]
     status, _, _ = cli(
         *("evaluate", tmp_path / "p/predictions.csv", "-o", tmp_path / "out"),

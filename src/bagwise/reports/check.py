@@ -8,7 +8,7 @@ from bagwise.io.scan import Status
 from bagwise.reports.page import write_page
 from bagwise.utils.files import PathLike
 
-_URGENCY = {"refused": 0, "repaired": 1, "ok": 2}
+_URGENCY = {"refused": 0, "incomplete": 1, "repaired": 2, "ok": 3}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +24,12 @@ class CheckedScan:
     thickness: float | None = None
     tilt: float | None = None
     thumbnail: str | None = None
+    incomplete: bool = False
+
+    @property
+    def shown_status(self) -> str:
+        """The status for a reader, to whom missing slices are no repair."""
+        return "incomplete" if self.incomplete and self.status != "refused" else self.status
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +61,7 @@ class Findings:
 
     @property
     def statuses(self) -> Counter[str]:
-        return Counter(scan.status for scan in self.scans)
+        return Counter(scan.shown_status for scan in self.scans)
 
     @property
     def refused(self) -> dict[str, str]:
@@ -63,5 +69,5 @@ class Findings:
 
 
 def write_check_report(path: PathLike, findings: Findings) -> None:
-    ordered = sorted(findings.scans, key=lambda scan: _URGENCY[scan.status])
+    ordered = sorted(findings.scans, key=lambda scan: _URGENCY[scan.shown_status])
     write_page(path, "check.html", found=findings, scans=ordered)

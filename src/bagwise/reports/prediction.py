@@ -13,6 +13,8 @@ from bagwise.reports.views import read_view, scores_view
 
 LARGEST_INLINE_BYTES = 100_000_000
 _MOST_INLINE_SCORES = 2_000_000
+# A scan without a decision needs a person, so it must not hide among the negatives.
+_URGENCY = {"positive": 0, "indeterminate": 1, "refused": 2, "class": 3, "negative": 3}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +29,6 @@ class WorkItem:
     """
 
     id: str
-    status: str
     verdict: str
     result: str
     probability: float | None
@@ -57,7 +58,7 @@ def write_prediction_report(
         threshold: The probability from which a scan is positive, where one decides.
         scores_of: A scan's slice scores by its ID, for the scans without pictures.
     """
-    ranked = sorted(items, key=lambda item: 1 if item.probability is None else -item.probability)
+    ranked = sorted(items, key=lambda item: (_URGENCY[item.verdict], -(item.probability or 0)))
     picture_bytes = sum((folder / item.view).stat().st_size for item in items if item.view)
     inline = picture_bytes <= LARGEST_INLINE_BYTES
 
@@ -74,6 +75,7 @@ def write_prediction_report(
         path,
         "prediction.html",
         items=ranked,
+        urgency=_URGENCY,
         counts=Counter(item.verdict for item in items),
         model=model,
         task=task,

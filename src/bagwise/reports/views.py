@@ -1,12 +1,13 @@
-"""What the slice viewer shows of one scan, and the file in which that waits for the page.
+"""What the slice viewer shows of one scan, and the files in which that waits for a page.
 
-The file is a script, the only kind of data that a page opened from disk may load.
+The viewer's file is a script, the only kind of data that a page opened from disk may load.
+The top slice is also kept as plain JSON beside it, for the reports that show only that.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
@@ -29,14 +30,15 @@ class Picture(NamedTuple):
     score: float
 
 
-def scan_view(
+def view_files(
+    stem: str,
     scan: Scan,
     instances: Instances,
     scores: np.ndarray,
     overlays: np.ndarray | None,
     top_slices: Sequence[int],
-) -> bytes:
-    """The content of a scan's view file."""
+) -> dict[str, bytes]:
+    """The contents of `stem.js` and `stem.json`, by name."""
     pictures, slices = instances.pictures, instances.picture_slices()
     largest = int(np.clip(np.sqrt(_PIXELS_A_SCAN / len(pictures)), 256, 2048))
     view = {
@@ -49,7 +51,10 @@ def scan_view(
         "oriented": scan.oriented,
         "colour": pictures.ndim == 4,
     }
-    return f"{_OPENING}{htmlsafe_json_dumps(view)}{_CLOSING}".encode()
+    return {
+        f"{stem}.js": f"{_OPENING}{htmlsafe_json_dumps(view)}{_CLOSING}".encode(),
+        f"{stem}.json": json.dumps(_top_of(view)._asdict()).encode(),
+    }
 
 
 def scores_view(scores: np.ndarray, top: Sequence[int]) -> Markup:
@@ -63,8 +68,15 @@ def read_view(path: Path) -> Markup:
     return Markup(text.replace("<", r"\u003c"))
 
 
-def top_picture(path: Path) -> Picture:
-    view = json.loads(read_view(path))
+def top_picture(view: Path) -> Picture | None:
+    """The top slice of the scan with this view file, unless its pictures were deleted."""
+    if (path := view.with_suffix(".json")).is_file():
+        return Picture(**json.loads(path.read_bytes()))
+    # Folders written by 0.2.0 hold only the view.
+    return _top_of(json.loads(read_view(view))) if view.is_file() else None
+
+
+def _top_of(view: Mapping[str, Any]) -> Picture:
     top = view["top"][0]
     heat = view["heat"][top] if view["heat"] else None
     return Picture(view["pictures"][top], heat, view["slices"][top], view["scores"][top])

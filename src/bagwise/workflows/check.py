@@ -191,4 +191,5 @@ def _checked(data: Data, bag: int, look: _Look, remarks: _Remarks) -> CheckedSca
         thickness=scan.thickness and round(scan.thickness, 2),
         tilt=scan.tilt,
         thumbnail=look.thumbnail,
+        incomplete=scan.incomplete,
     )

@@ -152,7 +152,6 @@ def _write_report(path: Path, run: Run, journal: Journal, notes: Sequence[str]) 
     items = [
         WorkItem(
             id=scan.id,
-            status=scan.status,
             verdict=scan.verdict,
             result=scan.result,
             probability=scan.probability,

@@ -15,7 +15,7 @@ from bagwise.io.scan import Scan
 from bagwise.io.status import verdict
 from bagwise.models.base import BagClassifier
 from bagwise.models.prediction import Prediction
-from bagwise.reports.views import scan_view
+from bagwise.reports.views import view_files
 from bagwise.workflows.answers import Answer, decide, doubt_note
 from bagwise.workflows.journal import Entry
 from bagwise.workflows.scores import Scores
@@ -87,8 +87,8 @@ class Predictor:
         if self.pictures or self.dicom:
             overlays = instances.overlays(found.scores, found.heatmaps)
         if self.pictures:
-            view = scan_view(scan, instances, found.scores, overlays, answer.top_slices)
-            files[f"pictures/{job.key}.js"] = view
+            stem = f"pictures/{job.key}"
+            files |= view_files(stem, scan, instances, found.scores, overlays, answer.top_slices)
         if self.dicom:
             from bagwise.workflows.pacs import pacs_files
 

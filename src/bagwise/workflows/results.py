@@ -77,7 +77,7 @@ class Run:
         from bagwise.reports.views import top_picture
 
         view = self.scans[scan].view
-        return top_picture(self.folder / view) if view and (self.folder / view).is_file() else None
+        return top_picture(self.folder / view) if view else None
 
 
 def read_run(predictions: PathLike) -> Run | None:

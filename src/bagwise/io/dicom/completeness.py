@@ -21,7 +21,7 @@ def missing_slices(stack: Stack, others: Sequence[Stack], sources: Sequence[str]
         for n in stack.holes
     ]
     faults += [f"the scan goes on in {other.title}" for other in others if _continues(stack, other)]
-    return [f"Slices are missing: {some_of(faults)}."] if faults else []
+    return [f"Slices are missing: {some_of(faults)}. Export it again."] if faults else []
 
 
 def _continues(stack: Stack, other: Stack) -> bool:

@@ -15,9 +15,13 @@ function element(tag, properties, ...children) {
 const list = document.querySelector("#worklist tbody");
 const headers = [...document.querySelectorAll("#worklist th")];
 const pageRows = Number($("worklist").dataset.pageRows);
-const rows = [...list.rows];
+const filters = [...$("filters").children];
+const byUrgency = [...list.rows];
+let rows = byUrgency;
 let matching = rows;
 let verdict = "";
+
+const formatted = (count) => count.toLocaleString("en");
 
 function showRows(count) {
   const shown = matching.slice(0, count);
@@ -25,17 +29,49 @@ function showRows(count) {
   list.replaceChildren(...shown);
   const rest = matching.length - shown.length;
   $("more").hidden = !rest;
-  $("more").textContent = `Show more (${rest.toLocaleString("en")} left)`;
+  $("more").textContent = `Show more (${formatted(rest)} left)`;
   $("nothing").hidden = matching.length > 0;
 }
 
-function filterRows() {
-  const words = $("search").value.toLowerCase().split(/\s+/);
-  const text = (row) => [0, 3, 4].map((n) => row.cells[n].textContent).join(" ").toLowerCase();
-  matching = rows.filter(
-    (row) => (!verdict || row.dataset.verdict === verdict) && words.every((word) => text(row).includes(word)),
-  );
+// A note may name another scan, so rows whose own ID matches come first, and the exact ID leads.
+function searchRows(query) {
+  if (!query) return rows;
+  const words = query.split(/\s+/);
+  const hasAll = (text) => words.every((word) => text.includes(word));
+  const ranks = [[], [], [], []];
+  for (const row of rows) {
+    const [id, result, note] = [0, 3, 4].map((n) => row.cells[n].textContent.toLowerCase());
+    const tests = [id === query, id.startsWith(query), hasAll(id), hasAll(`${id} ${result} ${note}`)];
+    ranks[tests.indexOf(true)]?.push(row);
+  }
+  return ranks.flat();
+}
+
+// Every search, filter and sort ends here, so that the list, the counts and the viewer agree.
+function refresh({ keepOpen = false } = {}) {
+  const query = $("search").value.trim();
+  const searched = searchRows(query.toLowerCase());
+  const having = (wanted) => searched.filter((row) => !wanted || row.dataset.verdict === wanted);
+  matching = having(verdict);
+  for (const button of filters) {
+    button.setAttribute("aria-pressed", button.dataset.verdict === verdict);
+    button.lastElementChild.textContent = formatted(having(button.dataset.verdict).length);
+  }
+  const conditions = [verdict && `${verdict} only`, query && `matching “${query}”`].filter(Boolean);
+  const all = `${formatted(rows.length)} ${$("showing").dataset.whole}${rows.length === 1 ? "" : "s"}`;
+  $("showing").textContent = conditions.length
+    ? `Filtered: ${formatted(matching.length)} of ${all}, ${conditions.join(", ")}.`
+    : "";
   showRows(pageRows);
+  select(keepOpen ? Math.max(matching.indexOf(openRow), 0) : 0);
+}
+
+function select(place) {
+  const row = matching[place];
+  if (!row) return closeScan();
+  if (place >= list.rows.length) showRows(place + pageRows);
+  row.scrollIntoView({ block: "nearest" });
+  if (row !== openRow) openScan(row);
 }
 
 function sortRows(header) {
@@ -44,23 +80,17 @@ function sortRows(header) {
   const descending = sorted ? sorted === "ascending" : numeric;
   for (const other of headers) other.removeAttribute("aria-sort");
   header.setAttribute("aria-sort", descending ? "descending" : "ascending");
-  const cellOf = (row) => row.cells[header.cellIndex];
-  const values = new Map(rows.map((row) => [row, numeric ? cellOf(row).dataset.value : cellOf(row).textContent]));
+  const valueOf = (cell) => cell.dataset.value ?? (numeric ? "" : cell.textContent);
+  const values = new Map(rows.map((row) => [row, valueOf(row.cells[header.cellIndex])]));
   const order = numeric ? (a, b) => a - b : new Intl.Collator("en", { numeric: true }).compare;
-  rows.sort((first, second) => {
+  rows = [...byUrgency].sort((first, second) => {
     const [a, b] = [values.get(first), values.get(second)];
     return !a || !b ? !a - !b : descending ? order(b, a) : order(a, b);
   });
-  filterRows();
+  refresh();
 }
 
-function stepScan(step) {
-  const place = clamp(matching.indexOf(openRow) + step, 0, matching.length - 1);
-  if (!matching[place]) return;
-  if (place >= list.rows.length) showRows(place + pageRows);
-  matching[place].scrollIntoView({ block: "nearest" });
-  openScan(matching[place]);
-}
+const stepScan = (step) => select(clamp(matching.indexOf(openRow) + step, 0, matching.length - 1));
 
 // The viewer.
 
@@ -68,6 +98,12 @@ const part = $("viewer").dataset.part;
 let openRow = null;
 let view = null;
 let current = 0;
+
+function closeScan() {
+  openRow?.removeAttribute("aria-current");
+  openRow = view = null;
+  $("viewer").hidden = true;
+}
 
 function openScan(row) {
   openRow?.removeAttribute("aria-current");
@@ -88,7 +124,7 @@ function openScan(row) {
   const inline = $(`view-${row.dataset.number}`);
   if (inline) display(JSON.parse(inline.textContent));
   else if (row.dataset.view) loadView(row);
-  else showMessage(refused ? "No result: the note says why." : `Top ${part}s: ${row.dataset.top}. All scores are in slices.csv.`);
+  else showMessage(refused ? "There are no pictures without a result." : `Top ${part}s: ${row.dataset.top}. All scores are in slices.csv.`);
 }
 
 function loadView(row) {
@@ -203,7 +239,6 @@ const KEYS = {
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target === $("search")) {
-    if (event.key === "Enter" && matching.length) openScan(matching[0]);
     if (event.key === "Enter") $("search").blur();
     return;
   }
@@ -215,15 +250,16 @@ document.addEventListener("keydown", (event) => {
 });
 
 for (const header of headers) header.onclick = () => sortRows(header);
-for (const button of $("filters").children) {
+for (const button of filters) {
   button.onclick = () => {
-    for (const other of $("filters").children) other.setAttribute("aria-pressed", other === button);
     verdict = button.dataset.verdict;
-    filterRows();
+    refresh({ keepOpen: true });
   };
 }
-list.onclick = (event) => openScan(event.target.closest("tr"));
-$("search").oninput = filterRows;
+list.onclick = (event) => select(matching.indexOf(event.target.closest("tr")));
+$("search").oninput = () => refresh({ keepOpen: !$("search").value.trim() });
+// Paper has no button for more rows.
+window.onbeforeprint = () => showRows(matching.length);
 $("more").onclick = () => showRows(list.rows.length + 4 * pageRows);
 $("heat-switch").onchange = () => $("viewer").classList.toggle("plain", !$("heat-switch").checked);
 $("picture").onload = ({ target }) => $("stage").style.setProperty("--aspect", target.naturalWidth / target.naturalHeight);
@@ -232,5 +268,4 @@ for (const id of ["stage", "chart"]) $(id).addEventListener("wheel", onWheel, { 
 
 // A reloaded page may come back with its controls as they were left.
 $("heat-switch").onchange();
-filterRows();
-stepScan(1);
+refresh();
