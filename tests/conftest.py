@@ -14,6 +14,7 @@ settings.load_profile("bagwise")
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BAGWISE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("BAGWISE_KEY", "the key of the tests")
         yield
 
 

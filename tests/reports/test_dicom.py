@@ -13,6 +13,7 @@ from bagwise.reports.dicom import Finding, KeySlice, dicom_objects
 from bagwise.synthetic import heads
 from bagwise.workflows.predict import predict
 from tests.support.brightness import brightness_model
+from tests.support.dicom import item
 from tests.support.outputs import rows_of
 
 KINDS = ("summary", "key-images", "report")
@@ -47,6 +48,27 @@ def objects_for(header, frames=(None,)):
         for frame in frames
     ]
     return dicom_objects(FINDING, slices)
+
+
+@pytest.mark.parametrize(
+    ("character_set", "text"),
+    [("ISO_IR 100", "Schädel nativ"), ("ISO_IR 144", "КТ головы"), ("GB18030", "头部平扫")],
+)
+def test_text_in_copied_sequences_is_converted(header, character_set, text):
+    header.SpecificCharacterSet, header.PatientName = character_set, f"{text}^A"
+    code = item(CodeValue="1", CodingSchemeDesignator="99X", CodeMeaning=text)
+    header.ProcedureCodeSequence = [code]
+    header.PhysiciansOfRecordIdentificationSequence = [
+        item(PersonIdentificationCodeSequence=[code], InstitutionName=text)
+    ]
+    header.save_as(file := io.BytesIO())
+    for content in objects_for(pydicom.dcmread(io.BytesIO(file.getvalue()))).values():
+        written = pydicom.dcmread(io.BytesIO(content))
+        assert (
+            written.PatientName.family_name == written.ProcedureCodeSequence[0].CodeMeaning == text
+        )
+        (physician,) = written.PhysiciansOfRecordIdentificationSequence
+        assert physician.PersonIdentificationCodeSequence[0].CodeMeaning == text
 
 
 def validator_errors(content, tmp_path):

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 
@@ -55,6 +56,9 @@ def main() -> None:
     atexit.register(gc.freeze)
     # Waiting threads otherwise spin for long, which is ruinous when other programs need the cores.
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="bagwise")
     except BagwiseError as error:

@@ -3,11 +3,15 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol, Self
 
 _CONCEALED = re.compile(r"sha256:([0-9a-f]{16}):([0-9a-f]{16})")
+_PRIVATE_HEADING = re.compile(
+    r"patient|mrn|accession|(pat|sur|last|family|full|first)name|birth|dob"
+)
+_LONG_NUMBER = re.compile(r"\d{5}")
 _EXTENSION = re.compile(
     r"\.(nii(\.gz)?|dcm|dicom|ima|zip|png|jpe?g|bmp|tiff?|svs|ndpi|btf|scn|npy|h5)$", re.I
 )
@@ -105,6 +109,24 @@ def match_keys(name: str) -> tuple[str, str]:
 def patient_key(name: str) -> str | None:
     """Equal for all spellings of a patient's ID: joining two patients is safer than parting one."""
     return match_keys(name)[1] if name else None
+
+
+def may_identify_patients(heading: str, names: Collection[str], scans: Iterable[Named]) -> bool:
+    """Whether a sheet's column of names must not be quoted, even where it names no scan.
+
+    Args:
+        heading: In lower case, without spaces or punctuation.
+    """
+    if _PRIVATE_HEADING.search(heading) or any(map(_LONG_NUMBER.search, names)):
+        return True
+    private = {
+        match_keys(name)[1]
+        for known in (scan.identifiers for scan in scans)
+        for name in (known.patient_id, known.accession, *known.personal)
+        if name
+    }
+    # If some rows name their scans in this way, so may the others.
+    return bool(private) and any(match_keys(name)[1] in private for name in names)
 
 
 def without_extension(name: str) -> str:

@@ -209,6 +209,9 @@ def _observer(finding: Finding) -> hd.sr.ObserverContext:
 
 
 def _encoded(dataset: Dataset) -> bytes:
+    # Text in copied sequences is still in the source's character set until it has been read.
+    for _ in dataset.iterall():
+        pass
     file = io.BytesIO()
     dataset.save_as(file, enforce_file_format=True)
     return file.getvalue()

@@ -11,6 +11,7 @@ from bagwise.experiments.comparison import ModelComparison
 from bagwise.experiments.grid import expand
 from bagwise.experiments.runs import Run, run_all
 from bagwise.io.features import is_feature_data
+from bagwise.io.pseudonyms import keys_of
 from bagwise.reports.comparison import FILES, Comparison, Scans, write_comparison
 from bagwise.reports.comparison_tables import MAIN_METRICS
 from bagwise.utils.files import PathLike
@@ -93,6 +94,7 @@ def compare(
         load_cohort(test, sheet, task=training.task, reading=reading, columns=columns)
         for test, sheet in zip(tests, sheets, strict=True)
     ]
+    notes = _cohort_notes([training, *external])
     study = Study.of([training, *external], [candidate.model for candidate in candidates])
     splits, overlaps = study.splits(plan, labels or data)
     truth = study.slice_labels(slice_labels) if slice_labels else None
@@ -122,7 +124,7 @@ def compare(
         runs=len(runs),
         kept=sum(outcome.kept for outcome in finished),
         overlaps=overlaps,
-        notes=[*_cohort_notes(study.cohorts), *destination.notes],
+        notes=[*notes, *destination.notes],
     )
     with destination.staged() as stage:
         write_answers(folder, stage, contests, study)
@@ -156,6 +158,13 @@ def _cohort_notes(cohorts: Sequence[Cohort]) -> list[str]:
     notes = list(cohorts[0].notes)
     for number, test in enumerate(cohorts[1:], start=1):
         notes += [f"Test {number}: {note}" for note in test.notes]
+        keys = [keys_of(i.identifiers.patient_id for i in c.identities) for c in (cohorts[0], test)]
+        if all(keys) and keys[0] != keys[1]:
+            raise BagwiseError(
+                f"Test {number} and the training data were embedded with different keys, so a "
+                "patient who is in both would go unnoticed. Embed both with the same BAGWISE_KEY, "
+                "or delete the test's patient column if no patient is in both."
+            )
         # Cohorts often number their scans alike, so equal IDs alone leave nothing out.
         if shared := len(set(test.ids) & set(cohorts[0].ids)):
             notes.append(

@@ -13,6 +13,7 @@ from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.features import check_destination, write_bags
 from bagwise.io.features.bags import label_text
 from bagwise.io.labels.sheet import Labels
+from bagwise.io.pseudonyms import pseudonyms
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
 from bagwise.models.registry import load_model
@@ -93,7 +94,7 @@ def embed(
 
 
 def _text_columns(source: Data, labelled: Labels | None) -> dict[str, list[str]]:
-    """Each bag's labels, and a digest of its patient that keeps later splits grouped."""
+    """Each bag's labels, and a pseudonym of its patient that keeps later splits grouped."""
     count, columns = len(source.ids), {}
     listed = np.full(count, None)
     if labelled is not None:
@@ -105,7 +106,7 @@ def _text_columns(source: Data, labelled: Labels | None) -> dict[str, list[str]]
         }
         listed[labelled.bags] = labelled.groups
     if (patients := patient_groups(source.identities, listed)) is not None:
-        columns["patient"] = [patient or "" for patient in patients]
+        columns["patient"] = pseudonyms(patients)
     return columns
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 import safetensors.numpy
 
+from bagwise.errors import BagwiseError
 from bagwise.io.identifiers import Identifiers
 from bagwise.io.link_table import LINK_TABLE, read_link_table
 from bagwise.io.tables.writing import write_csv
@@ -54,6 +56,20 @@ class Run:
     @property
     def refused(self) -> dict[str, str]:
         return {id_: scan.note for id_, scan in self.scans.items() if scan.status == "refused"}
+
+    @contextmanager
+    def joining_sheet(self) -> Iterator[None]:
+        """If the block cannot join a sheet while the link table is absent, its error says so."""
+        try:
+            yield
+        except BagwiseError as error:
+            if self.absent_link_table is None:
+                raise
+            raise BagwiseError(
+                f"{error}\n{self.absent_link_table} is missing, or only its owner can read it. "
+                "Without it, a sheet must name each scan as the `scan` column does, and not by "
+                "accession number, PatientID, UID or folder."
+            ) from error
 
     def describes(self, ids: Iterable[str], probabilities: Iterable[float | None]) -> bool:
         """Whether these rows came from this run, even if they were filtered or rounded since."""

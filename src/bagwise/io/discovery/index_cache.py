@@ -80,7 +80,10 @@ def store(root: str, headers: Mapping[str, Header]) -> None:
 
 
 def _path(root: str) -> Path:
-    return cache_folder("headers") / f"{digest_of(f'{__version__} {_FORMAT} {root}')}.json"
+    # The path may hold a patient's ID, which this few digits cannot give back. Two trees that share
+    # a name only cost each other the cache.
+    name = digest_of(f"{__version__} {_FORMAT} {root}")[:3]
+    return cache_folder("headers") / f"{name}.json"
 
 
 def _frozen(value: Any) -> Any:

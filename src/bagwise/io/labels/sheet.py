@@ -1,6 +1,5 @@
 """A label sheet, joined to the scans that it names."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bagwise.errors import BagwiseError
-from bagwise.io.identifiers import Named, match_keys, patient_key
+from bagwise.io.identifiers import Named, may_identify_patients, patient_key
 from bagwise.io.labels.columns import (
     HEADINGS,
     PATIENT_HEADINGS,
@@ -27,7 +26,6 @@ from bagwise.utils.text import some_of
 
 _MOST_NEAR_MATCHES = 100
 _SHARED = "a row that names several studies"
-_PERSONAL_HEADING = re.compile(r"(patient|pat|sur|last|family|full|first)name|birth|dob")
 
 
 @dataclass(frozen=True)
@@ -186,18 +184,14 @@ def _patients(column: pd.Series) -> np.ndarray:
 def _stray_rows(
     ids: pd.Series, matches: Matches, free: Sequence[str], identities: Sequence[Named]
 ) -> list[StrayRow]:
-    personal = {
-        match_keys(name)[1] for identity in identities for name in identity.identifiers.personal
-    }
-    # If some rows name their scans by patients' names, so may the others.
-    hidden = _PERSONAL_HEADING.search(heading_key(str(ids.name))) or (
-        personal and any(match_keys(name)[1] in personal for name in ids.unique())
-    )
+    hidden = may_identify_patients(heading_key(str(ids.name)), ids.unique(), identities)
     strays = ids[~ids.isin(list(matches.scans))]
     return [
-        StrayRow(row, "", None)
-        if hidden
-        else StrayRow(row, name, near_match(name, free) if place < _MOST_NEAR_MATCHES else None)
+        StrayRow(
+            row,
+            "" if hidden else name,
+            near_match(name, free) if place < _MOST_NEAR_MATCHES else None,
+        )
         for place, (row, name) in enumerate(strays.items())
     ]
 

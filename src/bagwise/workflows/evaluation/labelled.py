@@ -1,7 +1,7 @@
 """Joining a sheet's labels to a table of predictions, as the arrays that `score` takes."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -96,7 +96,8 @@ def label_predictions(
     table: PredictionTable, sheet: PathLike, columns: Columns
 ) -> LabelledPredictions:
     columns = _completed(columns, table, sheet)
-    labels = _joined(table, sheet, columns)
+    with table.run.joining_sheet() if table.run else nullcontext():
+        labels = _joined(table, sheet, columns)
     if len(labels.names) > 1:
         return _multilabel(table, labels)
     if len(columns.classes) > 2:
