@@ -129,8 +129,8 @@ def test_an_id_is_the_highest_folder_that_holds_only_that_study(tmp_path):
     for place in ("site/p1/ct/series", "site/p2/first", "site/p2/second", "site/p3/first"):
         write_series(tmp_path / place, key=place)
     write_series(tmp_path / "site/p3/other", key="other")
-    assert ids(tmp_path) == ["other", "p1", "second", "site/p2/first", "site/p3/first"]
-    assert ids(tmp_path / "site/p1/ct/series") == [make_uid("site/p1/ct/series")]
+    assert ids(tmp_path) == ["other", "p1", "p2/first", "p3/first", "second"]
+    assert ids(tmp_path / "site/p1/ct/series") == ["p1"]
 
 
 def test_a_flat_folder_with_stripped_headers_is_read(tmp_path):

@@ -13,7 +13,9 @@ _PRIVATE_HEADING = re.compile(
 )
 _LONG_NUMBER = re.compile(r"\d{5}")
 _EXTENSION = re.compile(
-    r"\.(nii(\.gz)?|dcm|dicom|ima|zip|png|jpe?g|bmp|tiff?|svs|ndpi|btf|scn|npy|h5)$", re.I
+    r"\.((nii|hdr|img)(\.gz)?|nrrd|nhdr|mh[ad]|dcm|dicom|ima|zip|tar(\.\w+)?|tgz|7z|rar"
+    r"|png|jpe?g|bmp|tiff?|svs|ndpi|btf|scn|mrxs|vsi|czi|npy|h5)$",
+    re.I,
 )
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.discovery.tree import File, fingerprint, walk
 from bagwise.io.identifiers import match_keys, without_extension
-from bagwise.io.nifti import read_nifti
 from bagwise.io.scan import Scan, Volume
+from bagwise.io.volumes.scan import read_volume
 from bagwise.utils.files import PathLike
 
 _ENDING = re.compile(r"[-_. ](marrow|mask|seg|segmentation|label)s?$", re.I)
@@ -34,15 +34,23 @@ class MaskedScan(Scan):
 
     def _read_mask(self, file: File, shape: tuple[int, ...]) -> np.ndarray:
         try:
-            values, layout = read_nifti(file)
+            values, layout = read_volume(file)
         except RefusedScanError as error:
             raise RefusedScanError(f"Its mask cannot be read. {error}") from error
         remedy = "Save the mask on the scan's own grid."
         if values.shape != shape:
             raise RefusedScanError(f"Its mask has {values.shape} voxels, not {shape}. {remedy}")
-        if self.spacing and not np.allclose(layout.spacing, self.spacing, rtol=0.01):
+        if (
+            self.spacing
+            and layout.spacing
+            and not np.allclose(layout.spacing, self.spacing, rtol=0.01)
+        ):
             raise RefusedScanError(f"Its mask has another pixel size. {remedy}")
-        if self.positions and not np.allclose(layout.positions, self.positions, atol=1):
+        if (
+            self.positions
+            and layout.positions
+            and not np.allclose(layout.positions, self.positions, atol=1)
+        ):
             raise RefusedScanError(f"Its mask's slices lie elsewhere in the patient. {remedy}")
         if values.min() < 0:
             raise RefusedScanError("Its mask has negative values, as a CT has. Check --masks.")
@@ -68,7 +76,7 @@ def with_masks(scans: Iterable[Scan], folder: PathLike) -> list[Scan]:
 
 
 def _masked(scan: Scan, named: dict[str, list[File]]) -> Scan:
-    # A study that is read alone has its UID for an ID, but its mask is named after its folder.
+    # A mask is named after the scan's folder, also where the ID is not.
     keys = [match_keys(name)[0] for name in (scan.id, *scan.identifiers.folders)]
     files = next((named[key] for key in keys if key in named), [])
     if not files:

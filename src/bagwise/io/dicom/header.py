@@ -47,7 +47,7 @@ def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
     parsed = elements.parse(stream)
     raw = elements.raw_values(parsed.dataset, _WANTED)
     details, study = _study(tuple(map(raw.get, _OF_STUDY)))
-    private = tuple(depth for depth, part in enumerate(file.parts) if _shows(details, part))
+    private = details.private_depths(file)
     sop_class = code(raw, "SOPClassUID") or parsed.sop_class
     if code(raw, "Manufacturer") == "bagwise":
         return Header("other", private=private)
@@ -94,11 +94,6 @@ def _is_whole(parsed: elements.Parsed, encoding: Encoding, size: int) -> bool:
     return in_file and 0 < expected <= parsed.length < expected + encoding.columns
 
 
-@lru_cache(maxsize=256)
-def _shows(details: PersonalDetails, name: str) -> bool:
-    return details.occur_in(name)
-
-
 def _named(keywords: tuple[str, ...], items: Items) -> Raw:
     return {keyword: item for keyword, item in zip(keywords, items, strict=True) if item}
 
@@ -109,7 +104,9 @@ def _study(items: Items) -> tuple[PersonalDetails, Study]:
     raw = _named(_OF_STUDY, items)
     patient, accession = text(raw, "PatientID"), text(raw, "AccessionNumber")
     uid = code(raw, "StudyInstanceUID")
-    details = PersonalDetails(text(raw, "PatientName"), code(raw, "PatientBirthDate"), patient)
+    details = PersonalDetails(
+        text(raw, "PatientName"), code(raw, "PatientBirthDate"), patient, accession
+    )
     return details, Study(
         uid="" if details.occur_in(uid) else uid,
         uid_alias=uid and conceal(uid),

@@ -86,8 +86,8 @@ class Header(NamedTuple):
     """A file's kind and, for DICOM, its frames.
 
     Attributes:
-        kind: `dicom`, `nifti`, `picture`, `damaged` (DICOM), `zip`, `other` or `unknown`.
-        private: The depths at which the file's path shows the patient's name or birth date.
+        kind: `dicom`, `volume`, `picture`, `damaged` (DICOM), `archive`, `other` or `unknown`.
+        private: The depths at which the file's path identifies the patient.
     """
 
     kind: str

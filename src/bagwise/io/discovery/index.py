@@ -1,17 +1,18 @@
 """What each file of a tree is, found by its content, in parallel, and only once."""
 
 import warnings
-import zlib
 from collections.abc import Sequence
 from typing import BinaryIO
 
 from bagwise.io.dicom.records import Header
 from bagwise.io.discovery import index_cache
+from bagwise.io.discovery.archives import archive_format
 from bagwise.io.discovery.tree import File
+from bagwise.io.volumes.scan import VOLUME_SUFFIXES, format_by_content
 from bagwise.utils.parallel import parallel_map
 from bagwise.utils.progress import track
 
-_FILES_A_BATCH = 250
+_FILES_PER_BATCH = 250
 # Below this, starting processes would take longer than they save.
 _FEWEST_FOR_PROCESSES = 4000
 _PICTURE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -28,7 +29,9 @@ def index_files(files: Sequence[File], root: str) -> list[Header]:
         root, lambda key: _read_batch([by_key[key]])[0] if key in by_key else None
     )
     new = [file for file, key in zip(files, keys, strict=True) if key not in known]
-    batches = [new[start : start + _FILES_A_BATCH] for start in range(0, len(new), _FILES_A_BATCH)]
+    batches = [
+        new[start : start + _FILES_PER_BATCH] for start in range(0, len(new), _FILES_PER_BATCH)
+    ]
     if len(new) >= _FEWEST_FOR_PROCESSES:
         results = parallel_map(_read_batch, batches, "Reading headers", prefer="processes")
     else:
@@ -58,17 +61,17 @@ def _identify(file: File) -> Header:
             has_preamble = head[128:132] == b"DICM"
             if name == "dicomdir":
                 return Header("other")
-            if has_preamble or (head.startswith(_DATA_SET_STARTS) and not _is_nifti(head)):
+            if has_preamble or (head.startswith(_DATA_SET_STARTS) and not format_by_content(head)):
                 return _read_dicom(file, stream, has_preamble)
     except Exception:  # Whatever a damaged file makes a parser raise, it costs only that file.
         if has_preamble:
             return Header("damaged")
         head = b""
-    if _is_nifti(head) or name.endswith((".nii", ".nii.gz")):
-        return Header("nifti")
+    if format_by_content(head) or name.endswith(VOLUME_SUFFIXES):
+        return Header("volume")
     if head.startswith(_PICTURE_SIGNATURES) or name.endswith(_PICTURE_SUFFIXES):
         return Header("picture")
-    return Header("zip" if name.endswith(".zip") else "unknown")
+    return Header("archive" if archive_format(name, head) else "unknown")
 
 
 def _read_dicom(file: File, stream: BinaryIO, has_preamble: bool) -> Header:
@@ -76,12 +79,3 @@ def _read_dicom(file: File, stream: BinaryIO, has_preamble: bool) -> Header:
 
     stream.seek(0)
     return read_header(file, stream, has_preamble=has_preamble)
-
-
-def _is_nifti(head: bytes) -> bool:
-    if head.startswith(b"\x1f\x8b"):
-        try:
-            head = zlib.decompressobj(wbits=31).decompress(head, 348)
-        except zlib.error:
-            return False
-    return head[344:348] == b"n+1\0" or head[4:8] == b"n+2\0"

@@ -2,31 +2,35 @@
 
 import dataclasses
 import os
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import numpy as np
 
-from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.errors import BagwiseError
 from bagwise.io.dicom import studies as dicom
 from bagwise.io.dicom.assembly import damage_report, dicom_scan
 from bagwise.io.dicom.records import Header
+from bagwise.io.discovery.candidates import (
+    Candidate,
+    archive_candidates,
+    by_folder,
+    paths_of,
+    picture_candidates,
+    unreadable,
+    volume_candidates,
+)
 from bagwise.io.discovery.index import index_files
-from bagwise.io.discovery.naming import Claim, Name, common_path, name_scans
-from bagwise.io.discovery.privacy import echoes_of
+from bagwise.io.discovery.naming import Name, ScanFiles, name_scans
+from bagwise.io.discovery.privacy import places_named_like
 from bagwise.io.discovery.tree import File, Parts, Tree, walk
 from bagwise.io.identifiers import natural_key
-from bagwise.io.nifti import nifti_scan
-from bagwise.io.pictures import MASK_NAME, group_pictures, page_count, picture_scan
-from bagwise.io.scan import Scan, Volume
+from bagwise.io.scan import Scan
 from bagwise.io.window import Window
 from bagwise.utils.files import PathLike
-
-_VIEWER_FOLDER = re.compile(r"viewer|ihe_pdi|icons?|thumb|preview|resources|html|help", re.I)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,19 +67,6 @@ class Scans(Sequence[Scan]):
         return dataclasses.replace(self, scans=tuple(self.scans[number] for number in chosen))
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class UnreadableScan(Scan):
-    """Files that may be a scan, but of which not even a header can be read."""
-
-    def _decode(self) -> Volume:
-        raise RefusedScanError(self.refusal)
-
-
-class _Find(NamedTuple):
-    claim: Claim
-    build: Callable[[Name], Scan]
-
-
 def read_scans(
     path: PathLike,
     *,
@@ -98,57 +89,60 @@ def read_scans(
     for file, header in zip(tree.files, headers, strict=True):
         kinds[header.kind].append((file, header))
     private = _private_places(tree, headers)
-    files = {kind: [file for file, _ in found] for kind, found in kinds.items()}
+    files = {kind: [file for file, _ in pairs] for kind, pairs in kinds.items()}
 
-    finds = _dicom_finds(kinds, overrides)
-    finds += _nifti_finds(files.get("nifti", []), window)
-    finds += _picture_finds(files.get("picture", []), window, [find.claim for find in finds])
-    inner = "It is a zip inside a zip. Unpack the outer one first."
-    closed = tree.closed | {file.parts: inner for file in files.get("zip", [])}
-    finds += [_Find(Claim([parts]), partial(_unreadable, why)) for parts, why in closed.items()]
-    if not finds:
+    candidates = _dicom_candidates(kinds, overrides)
+
+    def unclaimed(*kinds: str) -> list[File]:
+        rest = [file for kind in kinds for file in files.get(kind, [])]
+        claimed = paths_of(candidates) if rest else set()
+        return [file for file in rest if file.parts not in claimed]
+
+    candidates += volume_candidates(
+        files.get("volume", []), unclaimed("unknown", "archive"), window
+    )
+    candidates += picture_candidates(
+        files.get("picture", []), window, [candidate.files for candidate in candidates]
+    )
+    candidates += archive_candidates(unclaimed("archive"))
+    candidates += [
+        Candidate(ScanFiles([parts]), partial(unreadable, why))
+        for parts, why in tree.closed.items()
+    ]
+    if not candidates:
         raise BagwiseError(
             f"There are no scans in {path}: none of its {len(tree.files):,} files is a DICOM "
-            "image, a NIfTI volume or a picture of a slice. Check the path."
+            "image, a volume such as NIfTI or a picture of a slice. Check the path."
         )
-    names = name_scans([find.claim for find in finds], private)
+    names = name_scans([candidate.files for candidate in candidates], tree, private)
     if unknown := overrides.keys() - {"*", *(name.id for name in names)}:
         raise BagwiseError(
             f"--series names the scan {min(unknown)!r}, but no scan has that ID. "
             "`bagwise check` lists the IDs."
         )
-    scans = [find.build(name) for find, name in zip(finds, names, strict=True)]
-    used = {parts for find in finds for parts in find.claim.paths}
+    scans = [candidate.build(name) for candidate, name in zip(candidates, names, strict=True)]
+    used = {
+        parts for candidate in candidates for parts in (*candidate.files.paths, *candidate.data)
+    }
     skipped = sum(file.parts not in used for file in tree.files)
     return Scans(tuple(sorted(scans, key=lambda scan: natural_key(scan.id))), skipped)
 
 
 def _private_places(tree: Tree, headers: Sequence[Header]) -> set[Parts]:
-    """The folders and files whose own name shows a patient's name or birth date."""
+    """The folders and files whose own name identifies a patient, as whole paths."""
     pairs = list(zip(tree.files, headers, strict=True))
-    private = {file.parts[: depth + 1] for file, header in pairs for depth in header.private}
+    inside = {file.parts[: depth + 1] for file, h in pairs for depth in h.private if depth >= 0}
+    above = {depth for header in headers for depth in header.private if depth < 0}
     folders = {file.parts[:-1] for file, header in pairs if header.frames}
     checked = {folder[: depth + 1] for folder in folders for depth in range(len(folder))}
     headerless = [*tree.closed, *(file.parts for file, header in pairs if not header.frames)]
-    return private | (echoes_of(private, headerless) - checked)
+    inside |= places_named_like(inside, headerless) - checked
+    return {(*tree.above, *place) for place in inside} | {tree.path[:depth] for depth in above}
 
 
-def _unreadable(reason: str, name: Name) -> Scan:
-    return UnreadableScan(
-        id=name.id, identifiers=name.identifiers, fingerprint=name.id, refusal=reason
-    )
-
-
-def _by_folder(files: Iterable[File]) -> dict[Parts, list[File]]:
-    folders = defaultdict(list)
-    for file in files:
-        folders[file.parts[:-1]].append(file)
-    return folders
-
-
-def _dicom_finds(
+def _dicom_candidates(
     kinds: Mapping[str, list[tuple[File, Header]]], overrides: Mapping[str, str]
-) -> list[_Find]:
+) -> list[Candidate]:
     studies = dicom.gather(kinds["dicom"])
     suspects = [(file, header.kind) for file, header in kinds["damaged"] + kinds["unknown"]]
     orphans = dicom.adopt_strays(studies, suspects)
@@ -158,42 +152,17 @@ def _dicom_finds(
         return dicom_scan(study, name, overrides.get(name.id, overrides.get("*")), constant)
 
     def damaged_scan(files: list[File], name: Name) -> Scan:
-        return _unreadable(damage_report(files, name), name)
+        return unreadable(damage_report(files, name), name)
 
-    finds = [_Find(Claim(s.paths, s.study.uid), partial(study_scan, s)) for s in studies]
-    for files in _by_folder(orphans).values():
-        claim = Claim([file.parts for file in files], stem="damaged files")
-        finds.append(_Find(claim, partial(damaged_scan, files)))
-    return finds
-
-
-def _nifti_finds(files: Sequence[File], window: Window | None) -> list[_Find]:
-    finds = []
-    for folder, volumes in _by_folder(files).items():
-        images = [file for file in volumes if not MASK_NAME.search(file.parts[-1])]
-        for file in images if len(images) == 1 and len(folder) > 1 else volumes:
-            finds.append(_Find(Claim([file.parts]), partial(nifti_scan, file, window=window)))
-    return finds
+    candidates = [Candidate(_files_of_study(s), partial(study_scan, s)) for s in studies]
+    for files in by_folder(orphans).values():
+        scan = ScanFiles([file.parts for file in files], stem="damaged files")
+        candidates.append(Candidate(scan, partial(damaged_scan, files)))
+    return candidates
 
 
-def _picture_finds(
-    files: Sequence[File], window: Window | None, others: Sequence[Claim]
-) -> list[_Find]:
-    """Among other scans, pictures are mostly a viewer's icons, or previews with names in them."""
-    studies = {common_path([path[:-1] for path in claim.paths]) for claim in others if claim.uid}
-    if len(others) > 1 or studies != {others[0].paths[0][:1] for _ in others}:
-        studies = {folder for folder in studies if len(folder) > 1}
-    finds = []
-    for folder, pictures in _by_folder(files).items():
-        in_study = any(folder[:depth] in studies for depth in range(1, len(folder) + 1))
-        if others and (in_study or len(folder) < 2 or any(map(_VIEWER_FOLDER.search, folder[1:]))):
-            continue
-        groups = group_pictures(pictures)
-        if pictures[0].parts[-1].lower().endswith(("tif", "tiff")) and page_count(pictures[0]) > 1:
-            groups = {file.parts[-1]: [file] for file in pictures}
-        elif others:
-            groups = {stem: group for stem, group in groups.items() if len(group) > 1}
-        for stem, group in groups.items():
-            claim = Claim([file.parts for file in group], stem=stem)
-            finds.append(_Find(claim, partial(picture_scan, group, window=window)))
-    return finds
+def _files_of_study(files: dicom.StudyFiles) -> ScanFiles:
+    descriptions = {image.frame.series.description for image in files.images}
+    return ScanFiles(
+        files.paths, files.study.uid, patient=files.study.patient, descriptions=descriptions
+    )

@@ -5,17 +5,20 @@ import os
 import stat
 import zipfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io import limits
+from bagwise.io.discovery.archives import zip_refusal
 from bagwise.io.identifiers import digest_of
 from bagwise.utils.files import PathLike
 
 Parts = tuple[str, ...]
+_UTF8_FLAG = 0x800
 _OFFICE_ZIP_ENTRIES = {"[Content_Types].xml", "mimetype", "META-INF/MANIFEST.MF"}
 
 
@@ -26,6 +29,7 @@ class File(NamedTuple):
         parts: Its folders and its name, starting with the name of the tree's root.
         modified: When `path` was last written, in nanoseconds.
         changed: When `path` was last replaced, also by a file with an older date.
+        above: The folders above the tree's root, from the top of the disk.
     """
 
     path: str
@@ -34,6 +38,7 @@ class File(NamedTuple):
     size: int
     modified: int
     changed: int
+    above: Parts = ()
 
     @property
     def key(self) -> str:
@@ -50,6 +55,20 @@ class File(NamedTuple):
         with self.open() as stream:
             return stream.read()
 
+    def beside(self, *names: str) -> "File | None":
+        """The file at this path from this one's folder, if there is one."""
+        parts = (*self.parts[:-1], *names)
+        if self.member is not None:
+            return _members_by_parts(self._replace(member=None, size=0, parts=self._zip_parts)).get(
+                parts
+            )
+        path = Path(self.path).parent.joinpath(*names)
+        return _on_disk(str(path), parts, path.stat(), self.above) if path.is_file() else None
+
+    @property
+    def _zip_parts(self) -> Parts:
+        return self.parts[: len(Path(self.path).parts) - len(self.above)]
+
     def require_unchanged(self) -> None:
         if os.stat(self.path).st_mtime_ns != self.modified:  # noqa: PTH116
             raise RefusedScanError("Its files changed after they were listed. Run this again.")
@@ -57,10 +76,19 @@ class File(NamedTuple):
 
 @dataclass
 class Tree:
-    """The files in a stable order, and the folders and zips that could not be opened."""
+    """The files in a stable order, and the folders and zips that could not be opened.
 
+    Attributes:
+        path: The root, from the top of the disk.
+    """
+
+    path: Parts
     files: list[File] = field(default_factory=list)
     closed: dict[Parts, str] = field(default_factory=dict)
+
+    @cached_property
+    def above(self) -> Parts:
+        return self.path[:-1]
 
 
 def fingerprint(files: Iterable[File], *options: object) -> str:
@@ -70,12 +98,12 @@ def fingerprint(files: Iterable[File], *options: object) -> str:
 def walk(path: PathLike) -> Tree:
     """List a file, folder or zip. Hidden files are left out, and a link is followed once."""
     root = os.path.abspath(path)  # noqa: PTH100 (a link keeps its own name)
-    tree = Tree()
+    tree = Tree(Path(root).parts)
     try:
         status = Path(root).stat()
     except OSError as error:
         raise BagwiseError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    top = (Path(root).name,)
+    top = tree.path[-1:]
     pending: list[tuple[str, Parts, os.stat_result]] = [(root, top, status)]
     links, visited = pending[:0], set()
     while pending or links:
@@ -85,11 +113,11 @@ def walk(path: PathLike) -> Tree:
             _add(tree, place, parts, status)
         elif (identity := os.path.realpath(place)) not in visited:
             visited.add(identity)
-            for entry, found in _entries(tree, place, parts):
+            for entry, entry_status in _entries(tree, place, parts):
                 is_link = entry.is_symlink()
                 if not (is_link and Path(identity).is_relative_to(os.path.realpath(entry.path))):
                     (links if is_link else pending).append(
-                        (entry.path, (*parts, entry.name), found)
+                        (entry.path, (*parts, entry.name), entry_status)
                     )
     if top in tree.closed:
         raise BagwiseError(f"Cannot read {path}. {tree.closed[top]}")
@@ -112,17 +140,21 @@ def _entries(
                 yield entry, entry.stat()
             except OSError:
                 # A dangling link is listed as an empty file, which names it as damaged.
-                tree.files.append(File(entry.path, None, (*parts, entry.name), 0, 0, 0))
+                tree.files.append(File(entry.path, None, (*parts, entry.name), 0, 0, 0, tree.above))
 
 
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "$RECYCLE.BIN", "lost+found")
 
 
+def _on_disk(path: str, parts: Parts, status: os.stat_result, above: Parts) -> File:
+    return File(path, None, parts, status.st_size, status.st_mtime_ns, status.st_ctime_ns, above)
+
+
 def _add(tree: Tree, path: str, parts: Parts, status: os.stat_result) -> None:
     if not stat.S_ISREG(status.st_mode):
         return
-    file = File(path, None, parts, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    file = _on_disk(path, parts, status, tree.above)
     if not (parts[-1].lower().endswith(".zip") or (len(parts) == 1 and _starts_as_zip(file))):
         tree.files.append(file)
         return
@@ -153,11 +185,11 @@ def _members(archive: File) -> list[File]:
             f"{limits.ZIP_BYTES / 1e9:,.0f} GB in all and {limits.ZIP_ENTRY_BYTES / 1e9:.0f} GB "
             "an entry. Unpack it yourself, if you trust it."
         )
-    if any(entry.flag_bits & 1 for entry in entries):
-        raise BagwiseError("The zip has a password. Unpack it first.")
+    if refusal := zip_refusal(entries):
+        raise BagwiseError(refusal)
     members = []
     for entry in entries:
-        names = entry.filename.replace("\\", "/").split("/")
+        names = _entry_name(entry).replace("\\", "/").split("/")
         inside = [name for name in names if name not in ("", ".", "..")]
         if names[-1] and inside and not any(map(_is_hidden, inside)):
             parts = (*archive.parts, *inside)
@@ -165,6 +197,19 @@ def _members(archive: File) -> list[File]:
                 archive._replace(member=entry.filename, parts=parts, size=entry.file_size)
             )
     return members
+
+
+def _entry_name(entry: zipfile.ZipInfo) -> str:
+    """macOS and Linux write names in UTF-8 without saying so."""
+    if not entry.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            return entry.filename.encode("cp437").decode()
+    return entry.filename
+
+
+@lru_cache(maxsize=8)
+def _members_by_parts(archive: File) -> dict[Parts, File]:
+    return {member.parts: member for member in _members(archive)}
 
 
 @lru_cache(maxsize=8)

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bagwise.errors import BagwiseError, RefusedScanError
-from bagwise.io.discovery.naming import Claim, Name, name_scans
-from bagwise.io.discovery.scans import Scans, UnreadableScan
+from bagwise.io.discovery.candidates import UnreadableScan
+from bagwise.io.discovery.naming import Name, ScanFiles, name_scans
+from bagwise.io.discovery.scans import Scans
 from bagwise.io.discovery.tree import File, fingerprint, walk
 from bagwise.io.identifiers import natural_key
 from bagwise.io.scan import Scan, Volume
@@ -63,7 +64,9 @@ def read_slides(path: PathLike) -> Scans:
             f"There are no images in {path}: none of its {len(tree.files):,} files is a PNG, "
             "JPEG, BMP, TIFF or SVS. Check the path."
         )
-    names = name_scans([Claim([parts]) for parts in [*(f.parts for f in files), *tree.closed]])
+    names = name_scans(
+        [ScanFiles([parts]) for parts in [*(f.parts for f in files), *tree.closed]], tree
+    )
     scans: list[Scan] = [_slide(file, name) for file, name in zip(files, names, strict=False)]
     scans += [
         UnreadableScan(

@@ -1,0 +1,1 @@
+"""Formats that hold a scan as one regular volume: NIfTI, Analyze, NRRD and MetaImage."""
