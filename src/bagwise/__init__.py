@@ -10,16 +10,16 @@ from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.version import __version__
 
 if TYPE_CHECKING:
-    from bagwise.io.discovery.scans import read_scans
     from bagwise.io.features import read_bags
     from bagwise.io.slides.slide import read_slides
     from bagwise.models.registry import load_model, make_model
+    from bagwise.tasks.reading import read_scans
 
 _HOMES = {
     "load_model": "models.registry",
     "make_model": "models.registry",
     "read_bags": "io.features",
-    "read_scans": "io.discovery.scans",
+    "read_scans": "tasks.reading",
     "read_slides": "io.slides.slide",
 }
 

@@ -24,10 +24,15 @@ def pad_with_air(image: np.ndarray) -> None:
     """Turn undeclared padding into air, in one slice of Hounsfield units."""
     if image.min() < LOWEST:
         np.putmask(image, image < LOWEST, AIR)
+    if image[0, 0] > _NOT_TISSUE:
+        np.putmask(image, is_high_padding(image), AIR)
+
+
+def is_high_padding(image: np.ndarray) -> np.ndarray:
+    """Marks padding such as -2000 in a file that calls its pixels unsigned."""
     corner = image[0, 0]
-    # Such as -2000 in a file that calls its pixels unsigned.
-    if corner > _NOT_TISSUE and corner == image[-1, -1]:
-        np.putmask(image, image == corner, AIR)
+    is_padded = corner > _NOT_TISSUE and corner == image[-1, -1]
+    return image == corner if is_padded else np.zeros(image.shape, bool)
 
 
 def hu_offset(pixels: np.ndarray) -> float | None:
@@ -184,7 +189,9 @@ def why_not_hu(offset: float | None) -> str:
 def _saturates(hu: np.ndarray, window: Window) -> bool:
     """Whether values pile up at the window's top, as bone does, rather than tail off below it."""
     shown = hu[:: max(1, len(hu) // 16)]
-    white, nearly = (np.sum(shown > window.high - part * window.width) for part in (0.03, 0.06))
+    white, nearly = (
+        np.count_nonzero(shown > window.high - part * window.width) for part in (0.03, 0.06)
+    )
     return bool(white > 1.5 * (nearly - white))
 
 

@@ -48,6 +48,7 @@ class Scan(ABC):
             guessed back, so it is never written out.
         identifiers: Other names that a sheet may use, such as the accession number.
         series: The chosen series, in words.
+        series_requested: The user named the series, so no task objects to its kind.
         contrast: Whether the series was taken with a contrast agent.
         incomplete: Slices are missing, so the scan must not be called negative.
         refusal: Why the scan cannot be used, if its headers already tell.
@@ -67,6 +68,7 @@ class Scan(ABC):
     patient: str | None = field(default=None, repr=False)
     identifiers: Identifiers = field(default=Identifiers(), repr=False)
     series: str = ""
+    series_requested: bool = False
     contrast: bool = False
     incomplete: bool = False
     refusal: str | None = None

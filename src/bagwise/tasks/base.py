@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from bagwise.io.labels.conventions import SheetConventions
+from bagwise.io.preference import SeriesPreference
 from bagwise.io.scan import Scan
 
 
@@ -72,6 +73,7 @@ class Task(BaseModel):
 
     name: ClassVar[str]
     instance_kind: ClassVar[Literal["image", "volume", "features"]]
+    series_preference: ClassVar[SeriesPreference] = SeriesPreference()
     augmentation: ClassVar[frozenset[str]] = frozenset()
     # The model that `auto` means for this task, its settings, and the encoder of neural models.
     default_model: ClassVar[str] = "lse"

@@ -78,9 +78,11 @@ def read_data(
 
         scans = read_slides(path)
     else:
-        from bagwise.io.discovery.scans import read_scans
+        from bagwise.tasks.reading import read_scans
 
-        scans = read_scans(path, image_window=reading.image_window, series=reading.series)
+        scans = read_scans(
+            path, task=task, image_window=reading.image_window, series=reading.series
+        )
     notes = []
     if skipped := getattr(scans, "skipped", 0):
         notes.append(f"Files that belong to no scan and were skipped: {skipped:,}.")

@@ -1,11 +1,20 @@
 import numpy as np
+import pydicom
 import pytest
 from numpy.testing import assert_array_equal
 from pydicom import uid
 
 from bagwise import BagwiseError, read_scans
 from bagwise.tasks.registry import task_class
-from tests.support.dicom import make_uid, only_scan, phantom, write_series
+from tests.support.dicom import (
+    item,
+    make_uid,
+    only_scan,
+    phantom,
+    save,
+    write_enhanced,
+    write_series,
+)
 
 HU = phantom()
 CORONAL = {
@@ -47,6 +56,17 @@ THIN = {"SliceThickness": 1, "heights": range(28)}
         ({}, {"ImageOrientationPatient": [0, 1, 0, 0, 0, -1]}, "sagittal"),
         ({}, {"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "MIP"]}, "a projection"),
         ({}, {"Modality": "MR"}, "MRI"),
+        (THIN, {"ConvolutionKernel": "42", "SeriesDescription": "Bone 5.0"}, "bone kernel"),
+        (THIN, {"ConvolutionKernel": "42", "ConvolutionKernelGroup": "BONE"}, "bone kernel"),
+        (THIN, {"RescaleType": "HU_MOD"}, "in the unit 'HU_MOD'"),
+        (THIN, {"SeriesDescription": "MonoE 40keV"}, "a spectral image"),
+        (THIN, {"VolumeBasedCalculationTechnique": "MAX_IP"}, "a projection"),
+        (THIN, {"SOPClassUID": uid.SecondaryCaptureImageStorage}, "stored as Secondary"),
+        (
+            THIN | {"SeriesDescription": "Encefalo"},
+            {"SeriesDescription": "ABDOMEN"},
+            "not the head",
+        ),
     ],
 )
 def test_the_plain_series_wins_and_the_loser_has_its_reason(tmp_path, plain, rival, reason):
@@ -130,3 +150,72 @@ def test_a_dose_report_without_the_patients_id_stays_in_its_study(tmp_path):
     write_series(tmp_path / "study", heights=[0], series=1, PatientID=None, ImageType="SCREEN SAVE")
     write_series(tmp_path / "study")
     assert only_scan(tmp_path).id == "study"
+
+
+def test_a_whole_series_stored_as_secondary_capture_is_read(tmp_path):
+    write_series(tmp_path, HU, SOPClassUID=uid.SecondaryCaptureImageStorage)
+    scan = only_scan(tmp_path)
+    assert_array_equal(scan.pixels(), HU)
+    assert "Secondary Capture" in scan.notes[0]
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"RescaleType": "Z_EFF"},
+        {"Modality": "XA"},
+        {"BurnedInAnnotation": "YES"},
+        {"ImageType": ["DERIVED", "PRIMARY", "MIP"]},
+        {"ContrastBolusAgent": "Iohexol"},
+        CORONAL,
+    ],
+)
+def test_a_named_series_is_read_whatever_speaks_against_it(tmp_path, tags):
+    write_series(tmp_path, phantom(seed=1))
+    write_series(tmp_path, HU, series=3, **tags)
+    scan = only_scan(tmp_path, series=3)
+    assert sorted(scan.pixels().ravel()) == sorted(HU.ravel())
+    assert task_class("hemorrhage").objection(scan) is None
+    assert "--series names it" in scan.repairs[0]
+    assert not scan.incomplete
+
+
+def test_a_series_is_named_by_its_body_part(tmp_path):
+    write_series(tmp_path, BodyPartExamined="HEAD")
+    write_series(tmp_path, series=3, BodyPartExamined="NECK")
+    assert only_scan(tmp_path, series="neck").series.startswith("series 3")
+
+
+@pytest.mark.parametrize("shift", [0, 2.5])
+def test_two_kernels_in_one_series_are_not_mixed(tmp_path, shift):
+    write_series(tmp_path, phantom(seed=1), ConvolutionKernel="BONE")
+    heights = 5 * np.arange(6) + shift
+    write_series(tmp_path, HU, heights=heights, name="b{n}", ConvolutionKernel="SOFT")
+    assert_array_equal(only_scan(tmp_path).pixels(), HU)
+
+
+def test_a_kernel_that_changes_with_the_height_leaves_one_stack(tmp_path):
+    write_series(tmp_path, HU, ConvolutionKernel=lambda n: "H31s" if n < 3 else "H41s")
+    assert_array_equal(only_scan(tmp_path).pixels(), HU)
+
+
+@pytest.mark.parametrize(
+    ("group", "tags"),
+    [
+        ("CTReconstructionSequence", {"ConvolutionKernelGroup": "BONE"}),
+        ("UnassignedPerFrameConvertedAttributesSequence", {"ConvolutionKernel": "H70h"}),
+        ("UnassignedSharedConvertedAttributesSequence", {"ContrastBolusAgent": "Iohexol"}),
+        ("CTImageFrameTypeSequence", {"FrameType": ["DERIVED", "PRIMARY", "VOLUME", "MAXIMUM"]}),
+        ("FrameAnatomySequence", {"AnatomicRegionSequence": [item(CodeMeaning="Abdomen")]}),
+    ],
+)
+def test_the_stacks_of_an_enhanced_image_are_judged_by_their_groups(tmp_path, group, tags):
+    path = write_enhanced(tmp_path / "ct.dcm", np.concatenate([phantom(seed=1), HU]), range(12))
+    data = pydicom.dcmread(path)
+    for n, groups in enumerate(data.PerFrameFunctionalGroupsSequence):
+        groups.PlanePositionSequence[0].ImagePositionPatient = [0, 0, 5 * (n % 6)]
+        groups.FrameContentSequence = [item(StackID=str(1 + n // 6))]
+        if n < 6:
+            setattr(groups, group, [item(**tags)])
+    save(data, path)
+    assert_array_equal(only_scan(tmp_path).pixels(), HU)

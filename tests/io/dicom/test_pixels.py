@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
@@ -14,6 +15,7 @@ from pydicom.encaps import encapsulate, generate_frames
 
 from bagwise import RefusedScanError, read_scans
 from bagwise.io.dicom import decoders
+from tests.support.anatomy import OUTSIDE_FIELD, head
 from tests.support.dicom import (
     ENCODERS,
     SYNTAXES,
@@ -202,3 +204,109 @@ def test_a_file_that_changed_or_went_since_indexing_is_refused(tmp_path):
     path.unlink()
     with pytest.raises(RefusedScanError, match=r"^2_001\.dcm cannot be read"):
         scan.read()
+
+
+@pytest.mark.parametrize(
+    ("shift", "tags"),
+    [
+        (1024, {"RescaleSlope": None, "RescaleIntercept": None}),
+        (1024, {"PixelPaddingValue": -2000}),
+        (0, {"RescaleIntercept": -1024}),
+        (0, {"RescaleIntercept": -1024, "PixelPaddingValue": -2000}),
+    ],
+)
+def test_an_intercept_that_is_lost_or_applied_twice_is_repaired(tmp_path, shift, tags):
+    hu = head(noise=0)
+    write_series(tmp_path, np.where(OUTSIDE_FIELD, -2000, hu + shift).astype(np.int16), **tags)
+    volume = only_scan(tmp_path).read()
+    assert_array_equal(volume.pixels, hu)
+    assert "intercept" in volume.repairs[0]
+
+
+@pytest.mark.parametrize("stored", [head() + 1000, np.clip(head() + 500, 300, 700)])
+def test_values_that_no_usual_intercept_explains_are_refused(tmp_path, stored):
+    write_series(tmp_path, np.where(OUTSIDE_FIELD, -2000, stored).astype(np.int16))
+    with pytest.raises(RefusedScanError, match="not Hounsfield units"):
+        only_scan(tmp_path).read()
+
+
+def test_an_unspecified_unit_is_judged_by_the_pixels(tmp_path):
+    write_series(tmp_path / "ct", HU, RescaleType="US")
+    assert_array_equal(only_scan(tmp_path / "ct").pixels(), HU)
+    write_series(tmp_path / "map", np.clip(HU, 0, 80), RescaleType="US")
+    with pytest.raises(RefusedScanError, match="not Hounsfield units"):
+        only_scan(tmp_path / "map").read()
+
+
+def rewrite(paths, change):
+    for path in paths:
+        data = pydicom.dcmread(path)
+        data.PixelData = change(data.PixelData)
+        save(data, path)
+
+
+@pytest.mark.parametrize("spare", [bytes(128), bytes(4096), bytes(range(100))], ids=len)
+@pytest.mark.parametrize("syntax", SYNTAXES, ids=lambda syntax: syntax.keyword)
+def test_spare_bytes_after_the_pixels_are_dropped(tmp_path, syntax, spare):
+    def longer(data):
+        if not syntax.is_encapsulated:
+            return data + spare
+        return encapsulate([next(generate_frames(data, number_of_frames=1)) + spare])
+
+    rewrite(write_series(tmp_path, HU[:2], syntax=syntax), longer)
+    assert_array_equal(only_scan(tmp_path).pixels(), HU[:2])
+
+
+@pytest.mark.parametrize("wrong", [{"Columns": 39}, {"Rows": 16}])
+def test_pixels_that_the_header_omits_are_no_spare_bytes(tmp_path, wrong):
+    write_series(tmp_path, HU, **wrong)
+    assert "damaged" in only_scan(tmp_path).refusal
+
+
+STREAMS = {
+    uid.JPEGLosslessSV1: lambda a, bits: imagecodecs.ljpeg_encode(a, bitspersample=bits),
+    uid.JPEG2000Lossless: lambda a, bits: imagecodecs.jpeg2k_encode(
+        a, codecformat="j2k", reversible=True, bitspersample=bits
+    ),
+}
+
+
+@pytest.mark.parametrize("syntax", STREAMS, ids=lambda syntax: syntax.keyword)
+@pytest.mark.parametrize(
+    ("precision", "bits_stored", "dtype", "intercept", "mask"),
+    [
+        (13, 16, np.int16, 0, 0x1FFF),
+        (12, 16, np.int16, -1024, 0xFFF),
+        (16, 12, np.int16, 0, 0xFFF),
+        (16, 12, np.int16, 0, 0xFFFF),
+        (14, 12, np.uint16, -8192, 0x3FFF),
+        (12, 16, np.uint16, -1024, 0xFFF),
+    ],
+)
+def test_a_stream_of_another_precision_than_bits_stored(
+    tmp_path, syntax, precision, bits_stored, dtype, intercept, mask
+):
+    hu = head(1)
+    hu[hu > 500] += 24
+    stored = (hu - intercept).astype(dtype)
+    paths = write_series(
+        tmp_path, stored, syntax=syntax, BitsStored=bits_stored, RescaleIntercept=intercept
+    )
+    stream = STREAMS[syntax](stored[0].view(np.uint16) & mask, precision)
+    rewrite(paths, lambda _: encapsulate([stream]))
+    assert_array_equal(only_scan(tmp_path).pixels(), hu)
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRBigEndian, uid.RLELossless, uid.JPEGLSLossless])
+@pytest.mark.parametrize("signed", [True, False])
+@pytest.mark.parametrize(("shift", "junk"), [(4, 0), (4, 5), (0, 0)])
+def test_high_bit_says_where_the_values_lie_unless_they_do_not(
+    tmp_path, syntax, signed, shift, junk
+):
+    stored = HU if signed else (HU + 1024).astype(np.uint16)
+    tags = {"syntax": syntax, "RescaleIntercept": 0 if signed else -1024}
+    for path in write_series(tmp_path, stored << shift | junk, **tags):
+        data = pydicom.dcmread(path)
+        data.BitsStored = 12
+        save(data, path)
+    assert_array_equal(only_scan(tmp_path).pixels(), HU)

@@ -10,14 +10,18 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
-_SECONDS_A_FRAME = 60
+_SECONDS_PER_FRAME = 60
 
 
 def decode(codec: str, data: bytes, rows: int, columns: int, dtype: str) -> np.ndarray:
     # A buffer of the size that the header promises stops a stream that claims to be huge.
     out: Any = bytearray(rows * columns * np.dtype(dtype).itemsize)
     if codec == "rle":
-        return np.frombuffer(imagecodecs.dicomrle_decode(data, dtype, out=out), dtype)
+        try:
+            return np.frombuffer(imagecodecs.dicomrle_decode(data, dtype, out=out), dtype)
+        except (imagecodecs.DicomrleError, ValueError):
+            data = data[: _end_of_rle(data, rows * columns)]
+            return np.frombuffer(imagecodecs.dicomrle_decode(data, dtype, out=out), dtype)
     if codec == "jpeg":
         image = _decode_jpeg(data, out)
     else:
@@ -25,6 +29,20 @@ def decode(codec: str, data: bytes, rows: int, columns: int, dtype: str) -> np.n
     if image.shape != (rows, columns):
         raise ValueError("The stream and the header disagree about the size.")
     return image
+
+
+def _end_of_rle(data: bytes, pixels: int) -> int:
+    """Where the last segment has given one byte per pixel. RLE has no end marker."""
+    header = np.frombuffer(data, "<u4", count=16)
+    end = int(header[header[0]])
+    while pixels > 0:
+        if (control := data[end]) < 128:
+            pixels, end = pixels - control - 1, end + control + 2
+        elif control > 128:
+            pixels, end = pixels - (257 - control), end + 2
+        else:
+            end += 1
+    return end
 
 
 def _decode_jpeg(data: bytes, out: Any) -> np.ndarray:
@@ -49,7 +67,7 @@ def serve() -> None:
     while line := requests.readline():
         size, codec, rows, columns, dtype = json.loads(line)
         data = requests.read(size)
-        faulthandler.dump_traceback_later(_SECONDS_A_FRAME, exit=True)
+        faulthandler.dump_traceback_later(_SECONDS_PER_FRAME, exit=True)
         try:
             image = decode(codec, data, rows, columns, dtype)
         except Exception:

@@ -29,6 +29,11 @@ _FUNCTIONAL_GROUPS = (
     *("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence"),
     *("PixelValueTransformationSequence", "FrameContentSequence", "CTImageFrameTypeSequence"),
     *("CTReconstructionSequence", "ContrastBolusUsageSequence", "FrameAnatomySequence"),
+    # Where a legacy converted image keeps the tags that have no functional group.
+    *(
+        "UnassignedSharedConvertedAttributesSequence",
+        "UnassignedPerFrameConvertedAttributesSequence",
+    ),
 )
 
 
@@ -122,11 +127,18 @@ def frame_values(dataset: Dataset, wanted: Mapping[int, str]) -> Iterator[dict[s
         for keyword in _FUNCTIONAL_GROUPS:
             for group in (item.get(keyword) or [])[:1]:
                 values.update(raw_values(group, wanted))
+                if region := code_meaning(group, "AnatomicRegionSequence"):
+                    values["BodyPartExamined"] = region.encode()
         return values
 
     shared = flat((dataset.get("SharedFunctionalGroupsSequence") or [Dataset()])[0])
     for item in dataset.get("PerFrameFunctionalGroupsSequence") or []:
         yield shared | flat(item)
+
+
+def code_meaning(dataset: Dataset, keyword: str) -> str:
+    """What the items of a code sequence mean, in words."""
+    return " ".join(str(item.get("CodeMeaning") or "") for item in dataset.get(keyword) or [])
 
 
 def code(raw: Raw, keyword: str) -> str:

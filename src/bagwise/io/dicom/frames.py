@@ -22,17 +22,18 @@ _CODECS = {
     **{f"{_JPEG}{number}": "jpeg2k" for number in (90, 91, 201, 202, 203)},
     **{f"{_JPEG}{number}": "jpegxl" for number in (110, 112)},
 }
-_MOST_DECODERS_A_SCAN = 4
+_MOST_DECODERS_PER_SCAN = 4
 _END_OF_IMAGE = b"\xff\xd9"
+_START_OF_FRAME = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
 
 
 class Location(NamedTuple):
-    """Frame `place` of the pixel data that begin at `offset` in a file."""
+    """One frame, counted from 0, of the pixel data that begin at `offset` in a file."""
 
     file: File
     encoding: Encoding
     offset: int
-    place: int
+    frame: int
     compressed: bool
 
 
@@ -42,7 +43,7 @@ def stored_frames(jobs: Sequence[tuple[Location, str]]) -> Generator[np.ndarray,
     read = ((reader.bytes_of(*job), *job) for job in jobs)
     if any(location.compressed for location, _ in jobs):
         yield from prefetch(
-            lambda frame: _values(*frame), read, min(cores(), _MOST_DECODERS_A_SCAN)
+            lambda frame: _values(*frame), read, min(cores(), _MOST_DECODERS_PER_SCAN)
         )
     else:
         yield from starmap(_values, read)
@@ -78,11 +79,11 @@ class _Reader:
             file.require_unchanged()
             if not (location.compressed or encoding.syntax == DEFLATED or file.member):
                 with file.open() as stream:
-                    stream.seek(location.offset + location.place * encoding.frame_bytes)
+                    stream.seek(location.offset + location.frame * encoding.frame_bytes)
                     return stream.read(encoding.frame_bytes)
             if file != self._file:
                 self._file, self._frames = file, _all_frames(location)
-            return self._frames[location.place]
+            return self._frames[location.frame]
 
 
 def _all_frames(location: Location) -> Sequence[bytes | memoryview]:
@@ -99,7 +100,7 @@ def _all_frames(location: Location) -> Sequence[bytes | memoryview]:
 
         data = memoryview(dcmread(io.BytesIO(content), force=True).PixelData)
     size = encoding.frame_bytes
-    return [data[place * size : (place + 1) * size] for place in range(encoding.frames)]
+    return [data[index * size : (index + 1) * size] for index in range(encoding.frames)]
 
 
 def _fragments_joined(data: bytes, count: int) -> list[bytes]:
@@ -115,36 +116,90 @@ def _values(data: bytes | memoryview, location: Location, source: str) -> np.nda
     encoding = location.encoding
     order = ">" if encoding.syntax == BIG_ENDIAN else "<"
     dtype = np.dtype(f"{order}{'i' if encoding.signed else 'u'}{encoding.bits_allocated // 8}")
-    bits = encoding.bits_stored
+    shape = encoding.rows, encoding.columns
     with _blaming(source):
         if location.compressed:
-            values, bits = _decompressed(cast(bytes, data), encoding, dtype)
-        else:
-            values = np.frombuffer(data, dtype)
-        values = values.reshape(encoding.rows, encoding.columns)
-    if unused := values.itemsize * 8 - bits:
-        # The bits above BitsStored may hold anything; shifting back also extends the sign.
+            values, precision = _decompressed(cast(bytes, data), encoding, dtype)
+            return _from_stream(values.reshape(shape), precision, encoding)
+        return _stored_bits(np.frombuffer(data, dtype).reshape(shape), encoding)
+
+
+def _lowest_bits(values: np.ndarray, bits: int) -> np.ndarray:
+    if (unused := values.itemsize * 8 - bits) > 0:
+        # The bits above may hold anything; shifting back also extends the sign.
         return (values << unused) >> unused
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
+def _stored_bits(values: np.ndarray, encoding: Encoding) -> np.ndarray:
+    """The BitsStored bits that end at HighBit."""
+    lowest = _lowest_bits(values, encoding.bits_stored)
+    shift = encoding.high_bit + 1 - encoding.bits_stored
+    if shift <= 0:
+        return lowest
+    # Many writers state HighBit 15 for values that begin at bit 0 all the same.
+    fits_below = np.array_equal(lowest, values) or not (values >> encoding.bits_stored).any()
+    if fits_below and (values & (2**shift - 1)).any():
+        return lowest
+    return _lowest_bits(values >> shift, encoding.bits_stored)
+
+
+def _from_stream(values: np.ndarray, precision: int, encoding: Encoding) -> np.ndarray:
+    """The values of a stream whose precision may differ from BitsStored."""
+    stored = encoding.bits_stored
+    if precision > stored:
+        # Bits above BitsStored are real, unless they only repeat a sign or HighBit claims them.
+        top = int(values.view(f"u{values.itemsize}").max())
+        if encoding.high_bit >= stored:
+            return _stored_bits(values, encoding)
+        if top < 2**stored:
+            return _smoother(_lowest_bits(values, stored), values)
+        is_extended = values.dtype.kind == "u" and top >= 2 ** (8 * values.itemsize) - 2048
+        return _lowest_bits(values, stored if is_extended else precision)
+    extended = _lowest_bits(values, precision)
+    if precision == stored or values.dtype.kind == "u":
+        return extended
+    # The stream's top bit is a sign, or the encoder took only as many bits as the values needed.
+    return _smoother(extended, values)
+
+
+def _smoother(usual: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Of two readings of a sign bit, the wrong one jumps wherever that bit changes."""
+    if np.array_equal(usual, other):
+        return usual
+    jumps = [np.abs(np.diff(image[::4].astype(np.int32))).sum() for image in (usual, other)]
+    return usual if jumps[0] <= jumps[1] else other
+
+
 def _decompressed(data: bytes, encoding: Encoding, dtype: np.dtype) -> tuple[np.ndarray, int]:
-    """The values, and how many of their bits count."""
+    """The values, and the precision of their stream in bits."""
     codec = _CODECS.get(encoding.syntax)
     if codec is None:
         raise RefusedScanError(
             f"Its transfer syntax, {encoding.syntax}, cannot be decoded. Export it uncompressed."
         )
-    # Decoders fill in the rest of a stream that stops early, without an error.
-    if codec in ("jpeg", "jpegls", "jpeg2k") and _END_OF_IMAGE not in data[-16:]:
-        raise EOFError
+    if codec in ("jpeg", "jpegls", "jpeg2k"):
+        # Decoders fill in a stream that stops early, without an error. Here that raises one.
+        data = data[: data.rindex(_END_OF_IMAGE) + len(_END_OF_IMAGE)]
     values = decoders.decode(codec, data, encoding.rows, encoding.columns, dtype)
-    bits = encoding.bits_stored
+    precision = 8 * dtype.itemsize if encoding.high_bit >= encoding.bits_stored else None
     if codec == "jpeg2k":
         from pydicom.pixels.utils import get_j2k_parameters
 
-        # The stream's own depth and sign win where the header disagrees.
-        bits = cast(int, get_j2k_parameters(data).get("precision", bits))
+        precision = cast(int | None, get_j2k_parameters(data).get("precision"))
+        # The stream's sign wins where the header disagrees.
         if values.dtype.kind == "i":
             dtype = np.dtype(f"i{dtype.itemsize}")
-    return values.astype(dtype, copy=False), bits
+    elif codec in ("jpeg", "jpegls"):
+        precision = _jpeg_precision(data)
+    return values.astype(dtype, copy=False), precision or encoding.bits_stored
+
+
+def _jpeg_precision(data: bytes) -> int | None:
+    start = 2
+    while start + 4 < len(data) and data[start] == 0xFF:
+        if data[start + 1] in _START_OF_FRAME:
+            return data[start + 4]
+        is_fill = data[start + 1] == 0xFF
+        start += 1 if is_fill else 2 + int.from_bytes(data[start + 2 : start + 4], "big")
+    return None

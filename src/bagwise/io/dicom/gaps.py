@@ -8,57 +8,57 @@ _WIDER = 1.5
 _SAME = 0.1
 
 
-def find_holes(
+def find_gaps(
     heights: Sequence[float],
     thicknesses: Sequence[float | None],
     instances: Sequence[float | None],
 ) -> list[int]:
     """The slices, in order of height, after which others are missing.
 
-    A protocol keeps its step for a run of slices. So a gap is a hole when it is much wider than
+    A protocol keeps its step for a run of slices. So a step is a gap when it is much wider than
     the runs on both sides and than its slices are thick, or when the instance numbers skip
     where it widens.
     """
-    gaps = [upper - lower for lower, upper in pairwise(heights)]
-    if not gaps or max(gaps) < _WIDER * min(gaps):
+    steps = [upper - lower for lower, upper in pairwise(heights)]
+    if not steps or max(steps) < _WIDER * min(steps):
         return []
     skips = _skips(instances)
-    steps = _designed_steps(gaps, shortest_run=2 if skips and not any(skips) else 3)
-    holes = []
-    for place, gap in enumerate(gaps):
-        below = next((step for step in steps[place::-1] if step), None)
-        above = next((step for step in steps[place:] if step), None)
-        beside = [step for step in (below, above) if step] or [median_low(gaps)]
-        thickness = max(thicknesses[place] or 0, thicknesses[place + 1] or 0)
-        if skips and skips[place]:
-            unbroken = [other for other, skip in zip(gaps, skips, strict=True) if not skip]
-            missing = gap > _WIDER * min(unbroken)
+    designed = _designed_steps(steps, shortest_run=2 if skips and not any(skips) else 3)
+    gaps = []
+    for index, step in enumerate(steps):
+        below = next(filter(None, designed[index::-1]), None)
+        above = next(filter(None, designed[index:]), None)
+        beside = list(filter(None, (below, above))) or [median_low(steps)]
+        thickness = max(thicknesses[index] or 0, thicknesses[index + 1] or 0)
+        if skips and skips[index]:
+            unbroken = [other for other, skip in zip(steps, skips, strict=True) if not skip]
+            missing = step > _WIDER * min(unbroken)
         else:
-            missing = gap > _WIDER * max(*beside, thickness)
+            missing = step > _WIDER * max(*beside, thickness)
         if missing:
-            holes.append(place)
-    return holes
+            gaps.append(index)
+    return gaps
 
 
 def _skips(instances: Sequence[float | None]) -> list[bool] | None:
     """Where the instance numbers jump, if they count the slices in order."""
     known = [instance for instance in instances if instance is not None]
-    steps = [after - before for before, after in pairwise(known)]
-    if len(known) < len(instances) or not (min(steps) > 0 or max(steps) < 0):
+    jumps = [after - before for before, after in pairwise(known)]
+    if len(known) < len(instances) or not (min(jumps) > 0 or max(jumps) < 0):
         return None
-    usual = min(map(abs, steps))
-    return [abs(step) > usual for step in steps]
+    usual = min(map(abs, jumps))
+    return [abs(jump) > usual for jump in jumps]
 
 
-def _designed_steps(gaps: Sequence[float], shortest_run: int) -> list[float | None]:
-    """Each gap that is one of a run of equal gaps; None for the others."""
+def _designed_steps(steps: Sequence[float], shortest_run: int) -> list[float | None]:
+    """Each step that is one of a run of equal steps; None for the others."""
     run_of, start = [], 0
-    for place, gap in enumerate(gaps):
-        if abs(gap - gaps[start]) > _SAME * gaps[start]:
-            start = place
+    for index, step in enumerate(steps):
+        if abs(step - steps[start]) > _SAME * steps[start]:
+            start = index
         run_of.append(start)
-    steps: list[float | None] = []
+    designed: list[float | None] = []
     for start, members in groupby(run_of):
         length = len(list(members))
-        steps += [gaps[start] if length >= shortest_run else None] * length
-    return steps
+        designed += [steps[start] if length >= shortest_run else None] * length
+    return designed

@@ -2,21 +2,26 @@
 
 import re
 from functools import lru_cache
+from io import BytesIO
 from typing import BinaryIO
 
+import numpy as np
+from pydicom import dcmread
+
 from bagwise.io import limits
-from bagwise.io.dicom import elements
+from bagwise.io.dicom import elements, usability
 from bagwise.io.dicom.elements import Raw, code, number, numbers, text
 from bagwise.io.dicom.records import BIG_ENDIAN, DEFLATED, Encoding, Frame, Header, Series, Study
-from bagwise.io.dicom.usability import why_unusable
+from bagwise.io.dicom.wording import Contrast, contrast_in_agent
 from bagwise.io.discovery.privacy import PersonalDetails
 from bagwise.io.discovery.tree import File
-from bagwise.io.identifiers import conceal
+from bagwise.io.identifiers import conceal, digest_of
 
 _OF_STUDY = (
     *("SpecificCharacterSet", "PatientName", "PatientBirthDate", "PatientID"),
-    *("StudyInstanceUID", "AccessionNumber"),
+    *("StudyInstanceUID", "AccessionNumber", "StudyDate"),
 )
+_OF_VISIT = ("PatientName", "PatientBirthDate", "StudyDate", "AccessionNumber")
 _OF_SERIES = (
     *("SOPClassUID", "Modality", "ImageType", "FrameType", "BurnedInAnnotation", "Manufacturer"),
     *("SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "ConvolutionKernel"),
@@ -25,11 +30,12 @@ _OF_SERIES = (
     *("SliceThickness", "ImageOrientationPatient", "PixelSpacing", "SpecificCharacterSet"),
     *("Rows", "Columns", "NumberOfFrames", "SamplesPerPixel", "BitsAllocated", "BitsStored"),
     *("PixelRepresentation", "RescaleSlope", "RescaleIntercept", "RescaleType"),
-    *("ModalityLUTSequence", "PixelPaddingValue", "PixelPaddingRangeLimit"),
+    *("ModalityLUTSequence", "PixelPaddingValue", "PixelPaddingRangeLimit", "HighBit"),
+    *("ConvolutionKernelGroup", "VolumeBasedCalculationTechnique"),
 )
 _OF_FRAME = (
     *("SOPInstanceUID", "ImagePositionPatient", "InstanceNumber", "AcquisitionNumber"),
-    *("FrameAcquisitionNumber", "PerFrameFunctionalGroupsSequence"),
+    *("FrameAcquisitionNumber", "PerFrameFunctionalGroupsSequence", "AcquisitionTime", "StackID"),
 )
 _WANTED = elements.tags_of(*_OF_STUDY, *_OF_SERIES, *_OF_FRAME)
 _CT_CLASS = re.compile(r"1\.2\.840\.10008\.5\.1\.4\.1\.1\.2(\.[12])?")
@@ -37,7 +43,7 @@ _PLACEHOLDER = re.compile(
     r"[\W_0x]*|anon(ymous|ymi[sz]ed|ym)?|unknown|none|null|n/?a|removed|patient ?(id)?|id|no ?id",
     re.I,
 )
-_NO_AGENT = re.compile(r"[\W0]*|(no|none|non|n/?a|n|without|nativ\w*|plain)(\W.*)?", re.I)
+_MOST_SPARE_BYTES = 2**20
 _CHALLENGE_ID = re.compile(r"ID_[0-9a-f]{9}\b")
 
 Items = tuple[bytes | None, ...]
@@ -58,13 +64,17 @@ def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
             return Header("other", private=private)
         if "StudyInstanceUID" not in raw:
             return Header("damaged", private=private)
+    if "ContrastBolusAgentSequence" in raw:
+        meaning = elements.code_meaning(parsed.dataset, "ContrastBolusAgentSequence")
+        raw["ContrastBolusAgentSequence"] = (meaning.strip() or "yes").encode()
     encoding = _series(tuple(map(raw.get, _OF_SERIES)), parsed.syntax, details)[1]
     compressed = parsed.length == elements.UNDEFINED_LENGTH
-    offset = parsed.offset if compressed or _is_whole(parsed, encoding, file.size) else None
+    is_whole = compressed or _is_whole(parsed, encoding, file.size, stream, has_preamble)
+    offset = parsed.offset if is_whole else None
     within_limit = encoding.frames <= limits.SLICES
     each = [raw] * (encoding.frames if offset is not None and within_limit else 1)
     if "PerFrameFunctionalGroupsSequence" in raw and within_limit:
-        each = [raw | own for own in elements.frame_values(parsed.dataset, _WANTED)]
+        each = [raw | per_frame for per_frame in elements.frame_values(parsed.dataset, _WANTED)]
         if len(each) != encoding.frames:
             each, offset = [raw], None
     challenge = _CHALLENGE_ID.match(code(raw, "SOPInstanceUID")) or _CHALLENGE_ID.match(
@@ -74,7 +84,7 @@ def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
         Frame(
             study,
             *_series(tuple(map(values.get, _OF_SERIES)), parsed.syntax, details),
-            place,
+            index,
             offset,
             compressed,
             numbers(values, "ImagePositionPatient", 3),
@@ -82,16 +92,56 @@ def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
             _unsigned(values, "FrameAcquisitionNumber", parsed.syntax)
             or number(values, "AcquisitionNumber"),
             challenge[0] if challenge else "",
+            _seconds(values.get("AcquisitionTime")),
+            code(values, "StackID"),
         )
-        for place, values in enumerate(each)
+        for index, values in enumerate(each)
     )
     return Header("dicom", frames, private)
 
 
-def _is_whole(parsed: elements.Parsed, encoding: Encoding, size: int) -> bool:
+def _is_whole(
+    parsed: elements.Parsed, encoding: Encoding, size: int, stream: BinaryIO, has_preamble: bool
+) -> bool:
     expected = encoding.frames * encoding.frame_bytes
-    in_file = parsed.syntax == DEFLATED or (parsed.offset or 0) + expected <= size
-    return in_file and 0 < expected <= parsed.length < expected + encoding.columns
+    spare = parsed.length - expected
+    if not expected or spare < 0:
+        return False
+    is_deflated = parsed.syntax == DEFLATED
+    if not is_deflated and (parsed.offset or 0) + expected > size:
+        return False
+    if spare < encoding.columns:
+        return True
+    # Without a preamble, the length is the only proof that the header was understood.
+    if not has_preamble or spare > _MOST_SPARE_BYTES:
+        return False
+    if is_deflated:
+        stream.seek(0)
+        stream = BytesIO(dcmread(stream).PixelData)
+    stream.seek((parsed.offset or 0) + expected - encoding.frame_bytes)
+    return _ends_in_spare_bytes(stream.read(encoding.frame_bytes + spare), encoding)
+
+
+def _ends_in_spare_bytes(data: bytes, encoding: Encoding) -> bool:
+    """Whether what follows the last frame is filling, and not pixels that the header omits."""
+    spare = data[encoding.frame_bytes :]
+    if len(set(spare)) > 1 and len(spare) > max(256, encoding.frame_bytes // 32):
+        return False
+    # If the rows are really longer, each is more like the next at that length.
+    depth = encoding.bits_allocated // 8
+    values = np.frombuffer(data, np.uint8).astype(np.int16)
+    stated, longer = (
+        np.abs(values[length:] - values[:-length]).mean()
+        for length in (encoding.columns * depth, len(data) // encoding.rows // depth * depth)
+    )
+    return bool(stated <= longer)
+
+
+@lru_cache(maxsize=256)
+def _seconds(time: bytes | None) -> float | None:
+    """A time of day. Midnight is what anonymisers write."""
+    parts = re.match(rb"(\d\d):?(\d\d):?(\d\d)", time or b"")
+    return (parts and 3600 * int(parts[1]) + 60 * int(parts[2]) + int(parts[3])) or None
 
 
 def _named(keywords: tuple[str, ...], items: Items) -> Raw:
@@ -113,6 +163,7 @@ def _study(items: Items) -> tuple[PersonalDetails, Study]:
         patient=conceal(patient) if details.occur_in(patient) else patient,
         accession=conceal(accession) if details.occur_in(accession) else accession,
         patient_is_placeholder=bool(_PLACEHOLDER.fullmatch(patient)),
+        visit=digest_of(repr([raw.get(keyword) for keyword in _OF_VISIT])),
     )
 
 
@@ -129,11 +180,15 @@ def _series(items: Items, syntax: str, details: PersonalDetails) -> tuple[Series
         number=details.removed_from(code(raw, "SeriesNumber")),
         description=details.removed_from(description),
         kernel=details.removed_from(code(raw, "ConvolutionKernel").split("\\")[0]),
+        kernel_group=details.removed_from(code(raw, "ConvolutionKernelGroup")),
         body_part=details.removed_from(code(raw, "BodyPartExamined")),
-        agent=_has_agent(raw),
+        agent=int(_agent(raw, details)),
         derived=code(raw, "ImageType").startswith("DERIVED"),
         lossy=code(raw, "LossyImageCompression") == "01",
-        unusable=why_unusable(raw, description, samples, encoding.bits_allocated),
+        spectral=usability.is_spectral(raw, description),
+        secondary_capture=usability.is_secondary_capture(raw),
+        unsuitable=usability.why_unsuitable(raw, description, samples, encoding.bits_allocated),
+        readable=samples == 1 and not usability.why_unreadable(raw, encoding.bits_allocated),
         thickness=thickness if thickness and thickness > 0 else None,
         orientation=numbers(raw, "ImageOrientationPatient", 6),
         spacing=spacing if spacing and min(spacing) > 0 else None,
@@ -141,11 +196,17 @@ def _series(items: Items, syntax: str, details: PersonalDetails) -> tuple[Series
     return series, encoding
 
 
-def _has_agent(raw: Raw) -> bool:
+def _agent(raw: Raw, details: PersonalDetails) -> Contrast:
     if given := code(raw, "ContrastBolusAgentAdministered"):
-        return given == "YES"
-    named = not _NO_AGENT.fullmatch(code(raw, "ContrastBolusAgent"))
-    return named or "ContrastBolusAgentSequence" in raw or bool(number(raw, "ContrastBolusVolume"))
+        return Contrast.STATED if given == "YES" else Contrast.UNSAID
+    if number(raw, "ContrastBolusVolume"):
+        return Contrast.STATED
+    agent = text(raw, "ContrastBolusAgent")
+    coded = raw.get("ContrastBolusAgentSequence", b"").decode(errors="replace")
+    said = max(contrast_in_agent(agent), contrast_in_agent(coded))
+    # An anonymiser writes one dummy word into many tags.
+    is_dummy = agent and (agent == text(raw, "Manufacturer") or details.occur_in(agent))
+    return Contrast.UNSAID if said == Contrast.POSSIBLE and is_dummy else said
 
 
 def _unsigned(raw: Raw, keyword: str, syntax: str) -> int:
@@ -169,9 +230,11 @@ def _encoding(raw: Raw, syntax: str) -> Encoding:
         frames=max(1, int(number(raw, "NumberOfFrames") or 1)),
         bits_allocated=bits,
         bits_stored=min(bits, _unsigned(raw, "BitsStored", syntax) or bits),
+        high_bit=min(bits - 1, _unsigned(raw, "HighBit", syntax)),
         signed=signed,
         slope=number(raw, "RescaleSlope") or 1.0,
         intercept=intercept or 0.0,
         rescale_stated=intercept is not None,
+        hu_stated=usability.states_hu(raw),
         padding=(min(padding), max(padding)) if padding else None,
     )

@@ -1,5 +1,6 @@
 """A DICOM scan: where each slice lies on disk, and its pixels in Hounsfield units."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -7,10 +8,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bagwise.errors import RefusedScanError
+from bagwise.io import limits
 from bagwise.io.dicom.frames import Location, stored_frames
 from bagwise.io.dicom.records import Encoding
 from bagwise.io.geometry import Turn
-from bagwise.io.hounsfield import AIR, DARKER_THAN_TISSUE, narrowed, pad_with_air
+from bagwise.io.hounsfield import (
+    AIR,
+    DARKER_THAN_TISSUE,
+    hu_offset,
+    is_high_padding,
+    lacks_soft_tissue,
+    narrowed,
+    pad_with_air,
+    why_not_hu,
+)
 from bagwise.io.memory import allocate
 from bagwise.io.scan import Scan, Volume
 
@@ -20,6 +31,12 @@ if TYPE_CHECKING:
 _INT16 = np.iinfo(np.int16)
 _WRAPS_AT, _WRAP = 3072, 4096
 _DENSEST_BONE = 3000
+# Declared padding gets this value until the scan is known to be in HU, so that it is never air.
+_PADDING = _INT16.min
+_ANY_PADDING_BELOW = -2200
+_INTERCEPT_STEP = 1024
+# Intercepts of 1000 and 1024 are both common, and 24 HU would turn brain into blood.
+_INTERCEPT_TOLERANCE = 11
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,11 +44,11 @@ class DicomScan(Scan):
     """The chosen series of one study.
 
     Attributes:
-        twins: Further images at the position of a slice, with that slice's number.
+        duplicates: Further images at the position of a slice, with that slice's number.
     """
 
     locations: tuple[Location, ...] = field(default=(), repr=False)
-    twins: tuple[tuple[int, Location], ...] = field(default=(), repr=False)
+    duplicates: tuple[tuple[int, Location], ...] = field(default=(), repr=False)
     turn: Turn = field(default=Turn(), repr=False)
 
     def source_dataset(self, index: int) -> "Dataset":
@@ -44,35 +61,68 @@ class DicomScan(Scan):
     def source_frame(self, index: int) -> int | None:
         """A slice's frame number, from 1, if its file has several frames."""
         location = self.locations[index]
-        return location.place + 1 if location.encoding.frames > 1 else None
+        return location.frame + 1 if location.encoding.frames > 1 else None
 
     def _decode(self) -> Volume:
         first = self.locations[0].encoding
         shape = (first.columns, first.rows) if self.turn.transpose else (first.rows, first.columns)
         pixels = allocate((len(self.locations), *shape), np.int16)
-        wanted = [*enumerate(self.locations), *self.twins]
-        jobs = [(location, self.sources[place]) for place, location in wanted]
+        wanted = [*enumerate(self.locations), *self.duplicates]
+        jobs = [(location, self.sources[index]) for index, location in wanted]
         unwrapped = False
         with closing(stored_frames(jobs)) as frames:
-            for count, ((place, location), stored) in enumerate(zip(wanted, frames, strict=True)):
+            for count, ((index, location), stored) in enumerate(zip(wanted, frames, strict=True)):
                 wrapped = _is_wrapped(stored, location.encoding)
                 unwrapped |= wrapped
                 image = self.turn.apply(_hounsfield(stored, location.encoding, wrapped=wrapped))
                 if count < len(pixels):
                     pixels = pixels.astype(np.result_type(pixels, image), copy=False)
-                    pixels[place] = image
-                elif not np.array_equal(pixels[place], image):
+                    pixels[index] = image
+                elif not np.array_equal(pixels[index], image):
                     raise RefusedScanError(
-                        f"Two different images lie at the position of {self.sources[place]}, and "
+                        f"Two different images lie at the position of {self.sources[index]}, and "
                         "no acquisition number tells the passes apart. Export one pass."
                     )
-        # Without a negative intercept or signed pixels, air is the only sign of Hounsfield units.
-        doubtful = not first.rescale_stated or (not first.signed and first.intercept > -100)
-        return Volume(
-            pixels=pixels,
-            in_hu=not doubtful or bool(pixels.min() < DARKER_THAN_TISSUE),
-            repairs=("Wrapped 12-bit values were unwrapped.",) if unwrapped else (),
-        )
+        repairs = ["Wrapped 12-bit values were unwrapped."] if unwrapped else []
+        offset = self._offset(pixels)
+        if offset:
+            pixels = narrowed(np.subtract(pixels, offset, dtype=np.float32))
+            repairs.append(
+                f"Air lay near {AIR + offset}, as when the rescale intercept is lost or applied "
+                f"twice, so {-offset:+} was added to all values."
+            )
+        for image in pixels:
+            pad_with_air(image)
+        return Volume(pixels=pixels, in_hu=offset is not None, repairs=tuple(repairs))
+
+    def _offset(self, pixels: np.ndarray) -> int | None:
+        """What to subtract for Hounsfield units; None if the values are to be kept as others."""
+        encoding, offset = self.locations[0].encoding, hu_offset(pixels)
+        # Without a negative intercept or signed pixels, the header does not allow for air.
+        allows_air = encoding.signed or encoding.intercept <= -100
+        is_trusted = encoding.hu_stated and encoding.rescale_stated and allows_air
+        if offset == 0 or (offset is None and is_trusted and not lacks_soft_tissue(pixels)):
+            return 0
+        if encoding.rescale_stated and not allows_air and pixels.min() >= DARKER_THAN_TISSUE:
+            return None
+        if offset:
+            intercept = _INTERCEPT_STEP * round(offset / _INTERCEPT_STEP)
+            if abs(offset - intercept) <= _INTERCEPT_TOLERANCE:
+                return intercept
+        if self.series_requested:
+            return 0 if is_trusted and offset is None else None
+        raise RefusedScanError(why_not_hu(offset))
+
+
+def hounsfield_slices(locations: Sequence[Location]) -> list[np.ndarray]:
+    """Some slices as their headers rescale them, for a look before any scan is made."""
+    for location in locations:
+        limits.check_size(location.encoding.frames, *location.encoding[1:3])
+    with closing(stored_frames([(location, "A slice") for location in locations])) as frames:
+        return [
+            _hounsfield(stored, location.encoding, wrapped=_is_wrapped(stored, location.encoding))
+            for location, stored in zip(locations, frames, strict=True)
+        ]
 
 
 def _is_wrapped(stored: np.ndarray, encoding: Encoding) -> bool:
@@ -100,8 +150,9 @@ def _hounsfield(stored: np.ndarray, encoding: Encoding, *, wrapped: bool) -> np.
     else:
         image = (stored * slope + intercept).astype(np.float32)
     if padding is not None:
-        np.putmask(image, padding, AIR)
-    pad_with_air(image)
+        np.putmask(image, padding, _PADDING)
+    if image.dtype != np.int16:
+        np.putmask(image, is_high_padding(image), _PADDING)
     return image if image.dtype == np.int16 else narrowed(image[None])[0]
 
 
@@ -109,6 +160,8 @@ def _declared_padding(stored: np.ndarray, encoding: Encoding) -> np.ndarray | No
     if encoding.padding is None:
         return None
     low, high = encoding.padding
+    if high * encoding.slope + encoding.intercept < _ANY_PADDING_BELOW:
+        return None
     padding = (stored >= low) & (stored <= high)
     if not AIR + 100 < high * encoding.slope + encoding.intercept < _DENSEST_BONE:
         return padding

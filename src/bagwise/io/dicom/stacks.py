@@ -1,23 +1,30 @@
 """A series' frames as stacks: one plane, one size, and each position once, feet to head."""
 
-import re
+import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from statistics import median_low
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from bagwise.io.dicom.gaps import find_holes
+from bagwise.io.dicom.frames import Location
+from bagwise.io.dicom.gaps import find_gaps
 from bagwise.io.dicom.records import Encoding, Frame, Series
+from bagwise.io.dicom.usability import SCREEN_SAVE
 from bagwise.io.discovery.tree import File
 from bagwise.io.geometry import Plane
 
 SAME_POSITION = 0.02
+ADJOINING_MM = 15.0
+_FEWEST_CAPTURES = 3
+_MOST_RUNS = 16
 _SAME_DIRECTION = 0.02
 _SAME_SPACING = 0.01
+
+Key = TypeVar("Key", bound=Hashable)
 
 
 class Image(NamedTuple):
@@ -25,22 +32,37 @@ class Image(NamedTuple):
     frame: Frame
     height: float = 0.0
 
+    @property
+    def location(self) -> Location:
+        frame = self.frame
+        offset = frame.offset or 0
+        return Location(self.file, frame.encoding, offset, frame.number, frame.compressed)
+
+
+def grouped(images: Iterable[Image], key: Callable[[Image], Key]) -> dict[Key, list[Image]]:
+    groups = defaultdict(list)
+    for image in images:
+        groups[key(image)].append(image)
+    return groups
+
 
 @dataclass(eq=False)
 class Stack:
     """Images that could be a scan.
 
     Attributes:
-        twins: For a slice, further images at its position. They must turn out to be copies.
-        unusable: Why it cannot be chosen, as a noun phrase.
-        placed: Whether the heights are positions in the patient, and not just an order.
+        duplicates: For a slice, further images at its position. They must turn out to be copies.
+        unsuitable: Why it is not chosen, as a noun phrase.
+        readable: Whether it is in order and can be read, should the user ask for it.
+        has_positions: Whether the heights are positions in the patient, and not just an order.
     """
 
     images: list[Image]
     plane: Plane | None = None
-    twins: dict[int, list[Image]] = field(default_factory=dict)
-    unusable: str = ""
-    placed: bool = False
+    duplicates: dict[int, list[Image]] = field(default_factory=dict)
+    unsuitable: str = ""
+    readable: bool = False
+    has_positions: bool = False
     pass_number: int = 0
     repairs: list[str] = field(default_factory=list)
 
@@ -63,32 +85,35 @@ class Stack:
 
     @property
     def extent(self) -> float:
-        return self.heights[-1] - self.heights[0] + (self.thickness or 0) if self.placed else 0.0
+        return (
+            self.heights[-1] - self.heights[0] + (self.thickness or 0)
+            if self.has_positions
+            else 0.0
+        )
 
     @cached_property
     def thickness(self) -> float | None:
         stated = [t for image in self.images if (t := image.frame.series.thickness)]
-        gaps = [upper - lower for lower, upper in pairwise(self.heights)] if self.placed else []
-        return round(median_low(stated or gaps), 3) if stated or gaps else None
+        steps = (
+            [upper - lower for lower, upper in pairwise(self.heights)] if self.has_positions else []
+        )
+        return round(median_low(stated or steps), 3) if stated or steps else None
 
     @cached_property
-    def holes(self) -> list[int]:
+    def gaps(self) -> list[int]:
         frames = [image.frame for image in self.images]
-        thicknesses = [frame.series.thickness if self.placed else None for frame in frames]
-        return find_holes(self.heights, thicknesses, [frame.instance for frame in frames])
+        thicknesses = [frame.series.thickness if self.has_positions else None for frame in frames]
+        return find_gaps(self.heights, thicknesses, [frame.instance for frame in frames])
 
-    @property
-    def agent(self) -> bool:
-        return any(image.frame.series.agent for image in self.images)
-
-    def says(self, words: str) -> bool:
-        """Whether the description holds one of these words, given as a regular expression."""
-        description = re.sub(r"[_^]|(?<=[a-z])(?=[A-Z])", " ", self.series.description)
-        return bool(re.search(rf"(?<![a-z])({words})(?![a-z])", description, re.I))
+    @cached_property
+    def times(self) -> tuple[float, float] | None:
+        """The first and last AcquisitionTime, in seconds."""
+        times = [time for image in self.images if (time := image.frame.time)]
+        return (min(times), max(times)) if times else None
 
 
-def stacks_of(images: Sequence[Image]) -> list[Stack]:
-    """Sort the images of one series."""
+def stacks_of(images: Sequence[Image], *, sort_all: bool) -> list[Stack]:
+    """Sort the images of one series. Those that are unsuitable are sorted only with `sort_all`."""
     alike: dict[tuple[Series, Encoding], list[Image]] = defaultdict(list)
     for image in images:
         alike[image.frame.series, image.frame.encoding].append(image)
@@ -99,7 +124,7 @@ def stacks_of(images: Sequence[Image]) -> list[Stack]:
             groups.append(members)
         else:
             match += members
-    return [stack for group in groups for stack in _ordered(group)]
+    return [stack for group in groups for stack in _stacks(group, sort_all=sort_all)]
 
 
 def _fit(first: Frame, second: Frame) -> bool:
@@ -110,19 +135,34 @@ def _fit(first: Frame, second: Frame) -> bool:
 
     one, other = first.series, second.series
     return (
-        one.unusable == other.unusable
+        one.unsuitable == other.unsuitable
+        and one.secondary_capture == other.secondary_capture
         and first.encoding[1:3] == second.encoding[1:3]
         and close(one.orientation, other.orientation, _SAME_DIRECTION)
         and close(one.spacing, other.spacing, _SAME_SPACING)
     )
 
 
-def _ordered(images: list[Image]) -> list[Stack]:
+def _stacks(images: list[Image], *, sort_all: bool) -> list[Stack]:
     series = images[0].frame.series
     cosines = series.orientation
     plane = Plane.spanned_by(cosines[:3], cosines[3:]) if cosines else None
-    if series.unusable or (plane and plane.name != "axial"):
-        return [Stack(images, unusable=series.unusable or f"{plane and plane.name}, not axial")]
+    reason = series.unsuitable
+    if series.secondary_capture:
+        positions = {image.frame.position for image in images}
+        reason = reason or (SCREEN_SAVE if len(positions) < _FEWEST_CAPTURES else "")
+    if plane and plane.name != "axial":
+        reason = reason or f"{plane.name}, not axial"
+    if reason and not (sort_all and series.readable):
+        return [Stack(images, unsuitable=reason)]
+    stacks = _ordered(images, plane)
+    for stack in stacks:
+        stack.readable = not stack.unsuitable
+        stack.unsuitable = reason or stack.unsuitable
+    return stacks
+
+
+def _ordered(images: list[Image], plane: Plane | None) -> list[Stack]:
     points = [image.frame.position for image in images if image.frame.position]
     if len(points) < len(images) or (len(images) > 2 and len(set(points)) == 1 and not plane):
         return [_by_instance_number(images, plane)]
@@ -131,8 +171,13 @@ def _ordered(images: list[Image]) -> list[Stack]:
         for image, point in zip(images, points, strict=True)
     ]
     placed.sort(key=lambda image: image.height)
-    passes = _passes(placed)
-    stacks = [_without_twins(members, plane) for members in passes]
+    passes = [
+        members
+        for reconstruction in _layers(placed, _reconstruction)
+        for acquisition in _layers(reconstruction, lambda image: image.frame.acquisition or 0)
+        for members in _uninterleaved(acquisition)
+    ]
+    stacks = [_without_duplicates(members, plane) for members in passes]
     if len(stacks) > 1:
         for number, stack in enumerate(stacks, start=1):
             stack.pass_number = number
@@ -143,7 +188,7 @@ def _ordered(images: list[Image]) -> list[Stack]:
 def _by_instance_number(images: list[Image], plane: Plane | None) -> Stack:
     numbers = [image.frame.instance for image in images]
     if len(images) > 1 and (None in numbers or len(set(numbers)) < len(numbers)):
-        return Stack(images, unusable="without positions or instance numbers to order its slices")
+        return Stack(images, unsuitable="without positions or instance numbers to order its slices")
     numbered = [image._replace(height=image.frame.instance or 0) for image in images]
     stack = Stack(sorted(numbered, key=lambda image: image.height), plane)
     stack.repairs.append(
@@ -152,14 +197,16 @@ def _by_instance_number(images: list[Image], plane: Plane | None) -> Stack:
     return stack
 
 
-def _passes(images: list[Image]) -> list[list[Image]]:
-    """Share out the acquisitions so that those of one pass cover different heights."""
-    acquisitions = defaultdict(list)
-    for image in images:
-        acquisitions[image.frame.acquisition or 0].append(image)
-    passes: list[list[Image]] = []
-    for _, members in sorted(acquisitions.items()):
-        for taken in passes:
+def _reconstruction(image: Image) -> tuple[str, str, str, bool]:
+    series = image.frame.series
+    return image.frame.stack_id, series.kernel, series.kernel_group, series.spectral
+
+
+def _layers(images: list[Image], key: Callable[[Image], Any]) -> list[list[Image]]:
+    """Share out the groups of equal `key`, so that those of one layer cover different heights."""
+    layers: list[list[Image]] = []
+    for _, members in sorted(grouped(images, key).items()):
+        for taken in layers:
             shared = _overlap(taken, members)
             # Two blocks of one pass may meet in a slice, which is then kept once.
             if shared <= (min(len(taken), len(members)) > 3):
@@ -168,8 +215,41 @@ def _passes(images: list[Image]) -> list[list[Image]]:
                 taken.sort(key=lambda image: image.height)
                 break
         else:
-            passes.append(members)
-    return passes
+            layers.append(members)
+    return layers
+
+
+def _uninterleaved(images: list[Image]) -> list[list[Image]]:
+    """Part sets of slices that lie between each other, and that no tag tells apart."""
+    runs = numbered_runs(images)
+    if len(runs) < 2 or _overlap(runs[0], runs[1]) < 2:
+        return [images]
+    step = (images[-1].height - images[0].height) / (len(images) - 1)
+    thickness = images[0].frame.series.thickness or math.inf
+    return runs if step < 0.9 * thickness else [images]
+
+
+def numbered_runs(images: list[Image]) -> list[list[Image]]:
+    """Images in order of height as a few runs of consecutive instance numbers, or else as one."""
+    numbers = [image.frame.instance or 0 for image in images]
+    in_order = sorted(set(numbers))
+    if numbers in (in_order, in_order[::-1]) or any(
+        upper.height - lower.height < SAME_POSITION for lower, upper in pairwise(images)
+    ):
+        return [images]
+    for direction in (1, -1):
+        runs: list[list[Image]] = []
+        for image, number in zip(images, numbers, strict=True):
+            if run := next((r for r in runs if r[-1].frame.instance == number - direction), None):
+                run.append(image)
+            elif len(runs) < _MOST_RUNS:
+                runs.append([image])
+            else:
+                break
+        else:
+            if min(map(len, runs)) > 2:
+                return runs
+    return [images]
 
 
 def _overlap(taken: list[Image], members: list[Image]) -> int:
@@ -179,15 +259,15 @@ def _overlap(taken: list[Image], members: list[Image]) -> int:
     return last - first
 
 
-def _without_twins(images: list[Image], plane: Plane | None) -> Stack:
-    stack = Stack([], plane, placed=True)
+def _without_duplicates(images: list[Image], plane: Plane | None) -> Stack:
+    stack = Stack([], plane, has_positions=True)
     for image in images:
         if stack.images and image.height - stack.images[-1].height < SAME_POSITION:
-            stack.twins.setdefault(len(stack.images) - 1, []).append(image)
+            stack.duplicates.setdefault(len(stack.images) - 1, []).append(image)
         else:
             stack.images.append(image)
-    if stack.twins:
-        stack.repairs.append(f"Duplicate slices: one copy was kept of {len(stack.twins)}.")
+    if stack.duplicates:
+        stack.repairs.append(f"Duplicate slices: one copy was kept of {len(stack.duplicates)}.")
     return stack
 
 

@@ -16,7 +16,7 @@ from bagwise.utils.files import cache_folder, write_atomically
 from bagwise.version import __version__
 
 # Raise this when headers come to be read or judged in another way.
-_FORMAT = 2
+_FORMAT = 3
 _FEWEST_FILES = 100
 _MOST_TREES = 50
 

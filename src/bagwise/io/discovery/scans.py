@@ -28,6 +28,7 @@ from bagwise.io.discovery.naming import Name, ScanFiles, name_scans
 from bagwise.io.discovery.privacy import places_named_like
 from bagwise.io.discovery.tree import File, Parts, Tree, walk
 from bagwise.io.identifiers import natural_key
+from bagwise.io.preference import SeriesPreference
 from bagwise.io.scan import Scan
 from bagwise.io.window import Window
 from bagwise.utils.files import PathLike
@@ -72,14 +73,16 @@ def read_scans(
     *,
     image_window: str | tuple[float, float] | None = None,
     series: str | int | Mapping[str, str] | None = None,
+    preference: SeriesPreference | None = None,
 ) -> Scans:
-    """Find the scans in a folder, zip or file. Only headers are read until pixels are asked for.
+    """Find the scans in a folder, zip or file. Pixels are decoded when they are asked for.
 
     Args:
         image_window: The CT window, such as `"40/120"`, that pictures and already windowed
             NIfTI files show.
         series: The number, UID or description of the DICOM series to read, or a mapping to
             that from scan IDs, in which `"*"` stands for all other scans.
+        preference: Which series of a study is best where `series` names none.
     """
     window = None if image_window is None else Window.parse(image_window)
     overrides = {"*": str(series)} if isinstance(series, str | int) else dict(series or {})
@@ -91,7 +94,7 @@ def read_scans(
     private = _private_places(tree, headers)
     files = {kind: [file for file, _ in pairs] for kind, pairs in kinds.items()}
 
-    candidates = _dicom_candidates(kinds, overrides)
+    candidates = _dicom_candidates(kinds, overrides, preference or SeriesPreference())
 
     def unclaimed(*kinds: str) -> list[File]:
         rest = [file for kind in kinds for file in files.get(kind, [])]
@@ -141,15 +144,18 @@ def _private_places(tree: Tree, headers: Sequence[Header]) -> set[Parts]:
 
 
 def _dicom_candidates(
-    kinds: Mapping[str, list[tuple[File, Header]]], overrides: Mapping[str, str]
+    kinds: Mapping[str, list[tuple[File, Header]]],
+    overrides: Mapping[str, str],
+    preference: SeriesPreference,
 ) -> list[Candidate]:
     studies = dicom.gather(kinds["dicom"])
     suspects = [(file, header.kind) for file, header in kinds["damaged"] + kinds["unknown"]]
-    orphans = dicom.adopt_strays(studies, suspects)
+    orphans = dicom.assign_damaged(studies, suspects)
     constant = dicom.constant_patient(studies)
 
     def study_scan(study: dicom.StudyFiles, name: Name) -> Scan:
-        return dicom_scan(study, name, overrides.get(name.id, overrides.get("*")), constant)
+        requested = overrides.get(name.id, overrides.get("*"))
+        return dicom_scan(study, name, requested, constant, preference)
 
     def damaged_scan(files: list[File], name: Name) -> Scan:
         return unreadable(damage_report(files, name), name)

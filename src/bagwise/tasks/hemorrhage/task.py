@@ -11,6 +11,7 @@ from bagwise.tasks.base import Instances
 from bagwise.tasks.ct import Millimetres, Slices
 from bagwise.tasks.hemorrhage.artifacts import find_artifact
 from bagwise.tasks.hemorrhage.brain import Brain, find_brain, resampled
+from bagwise.tasks.hemorrhage.series import PLAIN_BRAIN
 from bagwise.tasks.hemorrhage.sheets import HemorrhageSheets
 
 _SEARCH_WINDOW = Window(40, 120)
@@ -25,6 +26,7 @@ class Hemorrhage(Slices):
     """
 
     name: ClassVar[str] = "hemorrhage"
+    series_preference: ClassVar = PLAIN_BRAIN
     augmentation: ClassVar[frozenset[str]] = Slices.augmentation | {"flip"}
     sheet_conventions: ClassVar[HemorrhageSheets] = HemorrhageSheets()
     default_model: ClassVar[str] = "bleed-net"
@@ -34,7 +36,7 @@ class Hemorrhage(Slices):
 
     @classmethod
     def objection(cls, scan: Scan) -> str | None:
-        if scan.contrast:
+        if scan.contrast and not scan.series_requested:
             return "Its only usable series was taken with contrast, which looks like blood."
         return None
 
