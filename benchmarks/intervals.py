@@ -9,7 +9,7 @@ from sklearn import metrics
 
 from bagwise.reports.tables import markdown, metric_title
 from bagwise.stats.bootstrap import RESAMPLES
-from bagwise.stats.metrics import scan_metrics
+from bagwise.stats.metrics import OF_DECIDED_SCANS, scan_metrics
 
 COHORTS = 1000
 DESIGNS = {"80 scans": (80, 1), "300 scans": (300, 1), "100 patients, 3 scans each": (100, 3)}
@@ -28,12 +28,17 @@ def simulate(
 def coverage() -> str:
     random = np.random.default_rng(0)
     true = scan_metrics(*simulate(random, 2_000_000, 1)[:2], resamples=0)
+    # Every simulated scan is decided.
+    true = {
+        name: true[name] for name in true if name not in (*OF_DECIDED_SCANS, "indeterminate_rate")
+    }
     covered = {name: np.zeros(len(DESIGNS)) for name in true}
     for column, design in enumerate(DESIGNS.values()):
         for _ in range(COHORTS):
             truth, probability, owners = simulate(random, *design)
-            for name, found in scan_metrics(truth, probability, groups=owners).items():
-                covered[name][column] += found.low <= true[name].value <= found.high
+            sample = scan_metrics(truth, probability, groups=owners)
+            for name, count in covered.items():
+                count[column] += sample[name].low <= true[name].value <= sample[name].high
     rows = [[metric_title(name), *(f"{n / COHORTS:.1%}" for n in covered[name])] for name in true]
     return markdown(["Metric", *DESIGNS], rows)
 
@@ -61,7 +66,7 @@ def speed() -> str:
         )
         ours, theirs = middle - start, time.process_time() - middle
         rows.append([f"{count:,}", f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.0f}x"])
-    header = ["Scans", "bagwise, 10 metrics (CPU s)", "SciPy with scikit-learn, 2 metrics", "Ratio"]
+    header = ["Scans", "bagwise, 15 metrics (CPU s)", "SciPy with scikit-learn, 2 metrics", "Ratio"]
     return markdown(header, rows)
 
 

@@ -26,7 +26,7 @@ FILES = (
 _MOST_CURVES, _MOST_PAIRS = 6, 15
 
 
-class Scans(NamedTuple):
+class CohortSummary(NamedTuple):
     """A cohort: its count of each class, its patients if known, and the scans left out."""
 
     counts: dict[str, int]
@@ -49,8 +49,8 @@ class Comparison:
     """
 
     contests: list[ModelComparison]
-    scored: dict[str, Scans]
-    training: Scans | None
+    scored: dict[str, CohortSummary]
+    training: CohortSummary | None
     folds: int
     fold_column: str | None
     repeats: int
@@ -62,7 +62,7 @@ class Comparison:
     notes: list[str]
 
     @property
-    def cohorts(self) -> list[Scans]:
+    def cohorts(self) -> list[CohortSummary]:
         return [*filter(None, [self.training]), *self.scored.values()]
 
     @property

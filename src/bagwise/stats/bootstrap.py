@@ -15,7 +15,7 @@ RESAMPLES = 2000
 _WEIGHTS_AT_ONCE = 200_000
 
 Statistics = Callable[[np.ndarray], dict[str, np.ndarray]]
-"""From `(resamples, cases)` weights to one value a resample for each name; NaN if undefined."""
+"""From `(resamples, cases)` weights to one value per resample for each name; NaN if undefined."""
 
 
 def number_patients(groups: ArrayLike | None, cases: int) -> np.ndarray:
@@ -33,13 +33,16 @@ def bootstrap(
     random = np.random.default_rng(seed)
     step = max(1, _WEIGHTS_AT_ONCE // max(1, len(patients)))
     batches = []
+    one_case_each = np.array_equal(patients, np.arange(count))
     with np.errstate(divide="ignore", invalid="ignore"):
         values = statistics(np.ones((1, len(patients))))
         for start in range(0, resamples if count > 1 else 0, step):
             rows = min(step, resamples - start)
-            drawn = random.integers(count, size=(rows, count)) + count * np.arange(rows)[:, None]
+            drawn = random.integers(count, size=(rows, count))
+            drawn += count * np.arange(rows)[:, None]
             times = np.bincount(drawn.ravel(), minlength=rows * count).reshape(rows, count)
-            batches.append(statistics(times.astype(float).take(patients, axis=1)))
+            weights = times.astype(float)
+            batches.append(statistics(weights if one_case_each else weights.take(patients, axis=1)))
     return {
         name: _with_interval(float(value[0]), [batch[name] for batch in batches])
         for name, value in values.items()

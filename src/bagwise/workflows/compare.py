@@ -12,7 +12,7 @@ from bagwise.experiments.grid import expand
 from bagwise.experiments.runs import Run, run_all
 from bagwise.io.features import is_feature_data
 from bagwise.io.pseudonyms import keys_of
-from bagwise.reports.comparison import FILES, Comparison, Scans, write_comparison
+from bagwise.reports.comparison import FILES, CohortSummary, Comparison, write_comparison
 from bagwise.reports.comparison_tables import MAIN_METRICS
 from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import cluster
@@ -143,7 +143,7 @@ def _test_sheets(tests: Sequence[PathLike], sheets: Sequence[PathLike]) -> list[
     )
 
 
-def _scans(study: Study, cohort: Cohort, bags: np.ndarray) -> Scans:
+def _scans(study: Study, cohort: Cohort, bags: np.ndarray) -> CohortSummary:
     data = study.data
     names = data.outputs.classes if data.outputs.kind == "multiclass" else ("negative", "positive")
     strata = data.strata[bags]
@@ -151,7 +151,7 @@ def _scans(study: Study, cohort: Cohort, bags: np.ndarray) -> Scans:
     if unknown := int(np.sum(strata < 0)):
         counts["partly labelled"] = unknown
     patients = None if cohort.groups is None else len(set(data.groups[bags]))
-    return Scans(counts, patients, dict(cohort.refused), cohort.unlabelled)
+    return CohortSummary(counts, patients, dict(cohort.refused), cohort.unlabelled)
 
 
 def _cohort_notes(cohorts: Sequence[Cohort]) -> list[str]:

@@ -80,7 +80,7 @@ class Predictor:
             spans=instances.spans,
             coordinates=instances.coordinates,
         )
-        answer, files = self._answer(job, found, scores), {}
+        answer, files = self._answer(job, found, scores), dict[str, bytes]()
         status, repairs = verdict(scan, repairs=instances.repairs)
         # An incomplete scan's own note already names the doubt.
         notes = ["" if scan.incomplete else answer.note, repairs]

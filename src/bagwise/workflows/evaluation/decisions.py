@@ -151,6 +151,8 @@ class Decisions:
 
     def _outputs_in(self, cell: str) -> Sequence[str]:
         """The outputs that a cell lists, as in `a + b`. A name may hold a plus sign itself."""
+        if self._table.model and cell in {"positive", "negative"} - self._table.outputs.keys():
+            return []
         if (whole := self._table.output_named(cell)) is not None:
             return [whole]
         parts = cell.split("+")
