@@ -126,6 +126,8 @@ def test_a_bad_array_is_named(tmp_path, array, message):
         ("a.csv", CLEAN.replace("feature_1", "feature_0"), "two columns named 'feature_0'"),
         ("a.csv", "scan,label\na,1\nb,0\n", "goes after --labels"),
         ("a.csv", CLEAN + "Total,2,3.5,5.25\n", "row 5: 'Total' looks like a summary"),
+        ("a.csv", CLEAN.replace("007", "4.1E+15"), "row 2: Excel has shortened"),
+        ("a.csv", "bag,split,f\na,train,1\na,test,2\n", "row 3: bag 'a' has split 'test'"),
         ("a.csv", "", "holds no table"),
         ("a.parquet", CLEAN, "Cannot read .* Parquet"),
         ("a.arff", ARFF.replace("-1", "?"), "line 10"),
@@ -177,3 +179,22 @@ def test_a_folder_is_never_overwritten_or_left(tmp_path):
     with pytest.raises(BagwiseError, match="cannot name files"):
         write_bags(tmp_path / "new", ["../a"], [np.ones((1, 1))])
     assert [path.name for path in tmp_path.iterdir()] == ["bags.csv"]
+
+
+def test_a_radiomics_tables_diagnostics_are_no_features(tmp_path):
+    header = "id,case_id,diagnostics_Mask-original_VoxelNum,version,original_glcm_Contrast"
+    bags = read_bags(written(tmp_path, f"{header}\na,7,900,3.0.1,0.5\nb,7,901,3.0.1,0.25\n"))
+    assert (bags.feature_names, bags.groups) == (["original_glcm_Contrast"], ["7", "7"])
+    assert bags.bags.instances.tolist() == [[0.5], [0.25]]
+
+
+def test_bag_names_that_differ_only_in_letter_case_are_pointed_out(tmp_path):
+    bags = read_bags(written(tmp_path, "bag,label,f\nalpha,1,1\nALPHA,1,2\nbeta,0,3\n"))
+    assert bags.ids == ["alpha", "ALPHA", "beta"]
+    assert "'alpha' and 'ALPHA'" in bags.notes[0]
+
+
+@pytest.mark.parametrize("mark", [".", "\xa0"])
+def test_thousands_in_a_table_of_decimal_commas(tmp_path, mark):
+    bags = read_bags(written(tmp_path, f"bag;area;mean\na;1{mark}250;0,5\nb;2{mark}980;1,25\n"))
+    assert bags.bags.instances.tolist() == [[1250, 0.5], [2980, 1.25]]

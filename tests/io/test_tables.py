@@ -1,5 +1,6 @@
 import csv
 import io
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -10,7 +11,8 @@ from hypothesis import strategies as st
 
 from bagwise import BagwiseError
 from bagwise.io import limits
-from bagwise.io.tables.table import find_column, read_table, to_numbers
+from bagwise.io.tables.numbers import decimal_mark, to_numbers
+from bagwise.io.tables.table import find_column, read_table
 from bagwise.io.tables.writing import guard, unguard, write_csv
 
 ROWS = [["scan", "label", "note"], ["007", "1", "a, b; c"], ["12E3", "0", ""], ["NA", "1", "1.10"]]
@@ -40,6 +42,84 @@ def test_a_table_is_the_same_however_it_was_saved(
     assert table.index[0] == len(title) + 2
 
 
+@pytest.mark.parametrize("rows", [1, 300])
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [
+        *(("cp1252", word) for word in ("ä", "não", "Sørensen", "geprüft – 5 °C", "€")),
+        *(("utf-8", word) for word in ("ä", "✓", "−1", "脑", "👩‍🔬")),
+        *((encoding, "Müller") for encoding in ("utf-16", "utf-32", "utf-8-sig")),
+    ],
+)
+def test_excels_text_formats_are_decoded(tmp_path, encoding, word, rows):
+    text = "scan\tlabel\r\n" + "a\t0\r\n" * (rows - 1) + f"{word}\t1\r\n"
+    (tmp_path / "sheet.txt").write_bytes(text.encode(encoding))
+    assert read_table(tmp_path / "sheet.txt").iloc[-1].to_dict() == {"scan": word, "label": "1"}
+
+
+def test_formatting_that_stretches_the_used_range_changes_nothing(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ROWS:
+        book.active.append(row)
+    book.active["AMJ1048576"].number_format = "0.00"
+    book.save(tmp_path / "sheet.xlsx")
+    assert book.active.dimensions == "A1:AMJ1048576"
+    assert read_table(tmp_path / "sheet.xlsx").to_numpy().tolist() == ROWS[1:]
+
+
+@pytest.mark.parametrize(
+    ("header", "headings"),
+    [
+        ("scan,size,,age\n,left,right,", ["scan", "size > left", "size > right", "age"]),
+        ("scan,size,size,age\nscan,left,right,age", ["scan", "size > left", "size > right", "age"]),
+        (",before,after,\nscan,size,size,age", ["scan", "before > size", "after > size", "age"]),
+        ("Details,Values,,\nscan,left,right,age", ["scan", "left", "right", "age"]),
+        ("scan,left,right,age\n,mm,mm,years", ["scan", "left", "right", "age"]),
+    ],
+)
+def test_a_header_of_two_rows(tmp_path, header, headings):
+    (tmp_path / "sheet.csv").write_text(f"Title,,,\n{header}\na,1,2,3\nb,4,5,6\n")
+    table = read_table(tmp_path / "sheet.csv", expect=["scan"])
+    assert (list(table.columns), table["scan"].tolist()) == (headings, ["a", "b"])
+
+
+def test_an_opendocument_sheet_is_read_unless_cells_are_merged_down(tmp_path):
+    def read(attribute):
+        cell = (
+            '<table:table-cell office:value-type="string"{}><text:p>{}</text:p></table:table-cell>'
+        )
+        rows = [cell.format("", a) + cell.format(attribute, b) for a, b in (("id", "y"), "a1")]
+        body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+        with zipfile.ZipFile(tmp_path / "sheet.ods", "w") as archive:
+            archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+            archive.writestr("META-INF/manifest.xml", "<manifest/>")
+            archive.writestr("content.xml", f'<table:table table:name="a">{body}</table:table>')
+        return read_table(tmp_path / "sheet.ods")
+
+    assert read("").to_dict("list") == {"id": ["a"], "y": ["1"]}
+    with pytest.raises(BagwiseError, match="merged over several rows"):
+        read(' table:number-rows-spanned="2"')
+
+
+def test_a_first_row_with_blanks_is_no_header(tmp_path):
+    (tmp_path / "sheet.csv").write_text("scan;label;;age\na;yes;seen twice;\nb;no;;7\nc;no;;8\n")
+    assert read_table(tmp_path / "sheet.csv", expect=["scan"])["scan"].tolist() == ["a", "b", "c"]
+
+
+@given(
+    values=st.lists(st.integers(-(10**9), 10**9), min_size=1, max_size=5),
+    marks=st.sampled_from([",.", ".,", "\u202f,", " .", "'."]),
+)
+def test_thousands_are_read_once_the_table_shows_its_decimal_mark(values, marks):
+    def column(cells):
+        return pd.Series([c.translate(str.maketrans(",.", marks)) for c in cells], dtype=str)
+
+    whole, halves = column(f"{v:,}" for v in values), column(f"{v + 0.5:,}" for v in values)
+    decimal = decimal_mark([whole, halves])
+    assert to_numbers(whole, path="t.csv", decimal=decimal).tolist() == values
+    assert to_numbers(halves, path="t.csv").tolist() == [value + 0.5 for value in values]
+
+
 def test_a_workbook_gives_its_table_as_text(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Read me"])
@@ -65,8 +145,6 @@ def test_a_workbook_gives_its_table_as_text(tmp_path):
     [
         (b"", "holds no table"),
         (b"scan,label\n", "holds no table"),
-        ("scan,label\nä,1\n".encode("cp1252"), r"not UTF-8 text \(line 2\)"),
-        ("scan,label\na,1\n".encode("utf-16"), "not UTF-8"),
         (b'scan,label\n"a,1\nb,0\n', "quotation mark"),
         (b"scan,label\na,1\nb,c,0\nd,1\n", "row 3: there are more cells than headings"),
         (b"PK\x03\x04 half a workbook", "as a workbook"),

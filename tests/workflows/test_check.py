@@ -5,6 +5,7 @@ import stat
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 from pydicom.uid import JPEG2000Lossless
 
 from bagwise import make_model, read_scans
@@ -173,3 +174,17 @@ def test_a_cluster_gives_the_same_table_also_for_compressed_scans(cli, tmp_path)
     with loopback_cluster(workers=1) as (address, _):
         cli("check", tmp_path / "data", "-o", tmp_path / "there", "--scheduler", address)
     assert rows_of(tmp_path / "there/scans.csv") == rows_of(tmp_path / "here/scans.csv")
+
+
+def test_check_takes_the_pictures_that_predict_takes(cli, tmp_path):
+    write_series(tmp_path / "data/dicom", phantom())
+    (folder := tmp_path / "data/pictures").mkdir()
+    for number, hu in enumerate(phantom(seed=1)):
+        Image.fromarray(np.clip((hu + 20) * 2.125, 0, 255).astype("u1")).save(
+            folder / f"{number}.png"
+        )
+    status, out, _ = cli(
+        "check", tmp_path / "data", "--task", "hemorrhage", "-o", tmp_path / "check"
+    )
+    assert (status, "--image-window" in out) == (0, True)
+    assert cli("predict", "starter", tmp_path / "data", "-o", tmp_path / "out")[0] == 0

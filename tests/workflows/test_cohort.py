@@ -1,7 +1,11 @@
+import csv
+
+import numpy as np
 import pytest
 
 from bagwise import BagwiseError
 from bagwise.workflows.cohort import load_cohort
+from bagwise.workflows.compare import compare
 from bagwise.workflows.options import Columns, Reading
 from tests.support.dicom import phantom, write_series
 
@@ -74,3 +78,90 @@ def test_the_real_cohort(real_data):
     found = load_cohort(folder / "scans", folder / "cohort.csv", reading=reading)
     assert (len(found.ids), found.y.sum(), found.task, found.notes) == (82, 36, "hemorrhage", [])
     assert sum(len(scan.sources) for scan in found.bags) == 2501
+
+
+@pytest.fixture
+def table(tmp_path):
+    """The last 8 of 24 bags are test rows. b00 shares a patient with one, and b01 its content."""
+
+    def write(heading="split", words=("train", "val", "test")):
+        features = np.random.default_rng(0).random((24, 2)).round(3)
+        features[1] = features[17]
+        rows = [
+            f"b{n:02},{n % 2},p{n or 16},{words[n // 8]},{features[n, 0]},{features[n, 1]}"
+            for n in range(24)
+        ]
+        (tmp_path / "bags.csv").write_text("\n".join([f"bag,label,patient,{heading},u,v", *rows]))
+        return tmp_path / "bags.csv"
+
+    return write
+
+
+TRAINING_SIDE = [f"b{n:02}" for n in range(2, 16)]
+
+
+@pytest.mark.parametrize(
+    ("heading", "words"),
+    [
+        ("split", ("train", "val", "test")),
+        ("Cohort", ("Training", "Validation", "Hold-out")),
+        ("set", ("", "", "TEST")),
+        ("phase", ("train", "train", "val")),
+    ],
+)
+def test_held_out_rows_and_their_patients_and_copies_are_not_for_training(table, heading, words):
+    cohort = load_cohort(table(heading, words), None).screened(None).for_training()
+    assert cohort.ids == TRAINING_SIDE
+    assert "rows (8) are never trained on" in cohort.notes[-2]
+    assert cohort.notes[-1].endswith("b00, b01.")
+
+
+def test_train_keeps_the_split_and_says_so(table, cli, tmp_path):
+    status, out, _ = cli("train", table(), "--model", "mi-svm", "-o", tmp_path / "m.bagwise")
+    assert (status, "on 14 bags" in out, "never trained on" in out) == (0, True, True)
+
+
+@pytest.mark.parametrize("folds", [None, "split", 2])
+def test_compare_never_trains_on_test_rows(table, tmp_path, folds):
+    result = compare(table(), output=tmp_path / "out", models=["mi-svm"], folds=folds)
+    assert any("never trained on" in note for note in result.notes)
+    scored = set()
+    for path in (tmp_path / "out").rglob("predictions.csv"):
+        scored |= {row["scan"] for row in csv.DictReader(path.read_text().splitlines())}
+    if folds == 2:
+        assert scored == {"b01", *TRAINING_SIDE}
+    else:
+        assert scored == {f"b{n}" for n in range(16, 24)}
+        assert sum(result.training.counts.values()) == len(TRAINING_SIDE)
+
+
+def test_an_unknown_side_is_an_error(table):
+    with pytest.raises(BagwiseError, match="split is 'tset'"):
+        load_cohort(table(words=("train", "val", "tset")), None).for_training()
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "cause"),
+    [
+        (["label", "1", "1", "1"], [], "only one class"),
+        (["label", "x", "", "x"], [], "Write 0 where it is absent"),
+        (["label", "tumour", "normal", "tumour"], [], "--positive"),
+        (["label,split", "1,train", "1,train", "0,test"], [], "only one class"),
+        (["u,v", "1,1", "0,", "1,"], ["--label-column", "u", "--label-column", "v"], "'v' holds"),
+    ],
+)
+def test_check_rejects_the_labels_that_train_rejects(cli, tmp_path, labels, options, cause):
+    bags, sheet = tmp_path / "bags.csv", tmp_path / "sheet.csv"
+    bags.write_text("bag,f\na,1\nb,2\nc,3")
+    sheet.write_text("\n".join(map(",".join, zip(["bag", *"abc"], labels, strict=True))))
+    for command, output in (("check", "checked"), ("train", "m.bagwise")):
+        status, _, err = cli(command, bags, "--labels", sheet, *options, "-o", tmp_path / output)
+        assert (status, cause in err) == (2, True), err
+    assert "would stop" in (tmp_path / "checked/report.html").read_text()
+
+
+def test_copies_with_opposite_labels_are_pointed_out(cli, tmp_path):
+    (tmp_path / "bags.csv").write_text("bag,label,f\na,1,1\nb,0,1\nc,0,2\nd,0,2")
+    said = "same content but different labels: a and b."
+    assert said in load_cohort(tmp_path / "bags.csv", None).screened(None).notes[-1]
+    assert said in cli("check", tmp_path / "bags.csv", "-o", tmp_path / "out")[1]

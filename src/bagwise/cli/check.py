@@ -2,6 +2,7 @@ from pathlib import Path
 
 from bagwise.cli import options
 from bagwise.cli.output import finish, progress, say
+from bagwise.errors import BagwiseError
 from bagwise.workflows.options import Columns, Reading
 
 
@@ -42,4 +43,8 @@ def check(
     for note in found.notes:
         say(note)
     say(f"Table:  {output / SCANS}\nReport: {output / REPORT}")
+    if found.label_error and found.refused:
+        say(found.label_error, error=True)
     finish(found.refused)
+    if found.label_error:
+        raise BagwiseError(found.label_error)

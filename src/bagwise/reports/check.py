@@ -42,7 +42,8 @@ class Findings:
         patients: How many there are, if that can be told.
         repeated_patients: The scans of each patient who has several.
         duplicates: Sets of scans with the same content.
-        stray_rows: The sheet's rows without a scan: number, name, and the nearest ID.
+        unmatched_rows: The sheet's rows without a scan: number, name, and the nearest ID.
+        label_error: Why `train` would reject these labels, if it would.
     """
 
     scans: Sequence[CheckedScan]
@@ -52,8 +53,9 @@ class Findings:
     patients: int | None
     repeated_patients: Sequence[Sequence[CheckedScan]]
     duplicates: Sequence[Sequence[CheckedScan]]
-    stray_rows: Sequence[tuple[int, str, str | None]]
+    unmatched_rows: Sequence[tuple[int, str, str | None]]
     notes: list[str]
+    label_error: str | None = None
 
     @property
     def noun(self) -> str:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from bagwise.io.labels.conventions import SheetConventions
 from bagwise.io.preference import SeriesPreference
 from bagwise.io.scan import Scan
+from bagwise.utils.files import PathLike
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -80,6 +81,20 @@ class Task(BaseModel):
     default_settings: ClassVar[Mapping[str, Any]] = {}
     default_encoder: ClassVar[str] = "small"
     sheet_conventions: ClassVar[SheetConventions] = SheetConventions()
+    uses_masks: ClassVar[bool] = False
+    # Settings that make `check` quick without changing which scans are usable.
+    preview_settings: ClassVar[Mapping[str, Any]] = {}
+
+    @classmethod
+    def read_scans(
+        cls, path: PathLike, *, image_window: str | None, series: Mapping[str, str]
+    ) -> Sequence[Scan]:
+        """Find the task's scans in a folder or file, as `bagwise.read_scans` describes."""
+        from bagwise.io.discovery.scans import read_scans
+
+        return read_scans(
+            path, image_window=image_window, series=series, preference=cls.series_preference
+        )
 
     def adapted_to(self, scans: Sequence[Scan]) -> Self:
         """Settle, from the training scans' headers, the settings that were left open."""

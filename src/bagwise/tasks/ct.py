@@ -50,6 +50,7 @@ class Slices(Task):
     augmentation: ClassVar[frozenset[str]] = frozenset({"affine", "intensity"})
     default_settings: ClassVar = {"image_size": 256}
     default_encoder: ClassVar[str] = "paper"
+    preview_settings: ClassVar = {"image_size": 128}
 
     image_size: Annotated[int, Field(ge=16, le=2048)] = 512
     windows: Windows | None = None

@@ -62,6 +62,7 @@ class Patches(Slices):
     augmentation: ClassVar[frozenset[str]] = frozenset({"flip", "turn"})
     default_settings: ClassVar = {"learning_rate": 0.003, "epochs": 30}
     default_encoder: ClassVar[str] = "density"
+    preview_settings: ClassVar = {}
 
     image_size: Annotated[int, Field(ge=16, le=2048)] = 256
     patch_size: Millimetres = 40.0

@@ -1,8 +1,10 @@
 """The table of tasks."""
 
 import importlib
+from collections.abc import Sequence
 
 from bagwise.errors import BagwiseError
+from bagwise.io.labels.conventions import SheetConventions
 from bagwise.tasks.base import Task
 
 _CLASSES = {
@@ -21,3 +23,22 @@ def task_class(name: str) -> type[Task]:
         raise BagwiseError(f"There is no task {name!r}. Choose from {', '.join(TASK_NAMES)}.")
     module, attribute = _CLASSES[name].rsplit(".", 1)
     return getattr(importlib.import_module(f"bagwise.tasks.{module}"), attribute)
+
+
+def task_named_by(headings: Sequence[str]) -> str | None:
+    """The first task whose finding one of these label columns names."""
+    for name in _CLASSES:
+        if any(map(task_class(name).sheet_conventions.names_finding, headings)):
+            return name
+    return None
+
+
+def sheet_conventions(task: str | None) -> SheetConventions:
+    """Those of the task, or else of the first task that has any.
+
+    A sheet is read before the task is known, and a general task may be given any sheet.
+    """
+    for name in filter(None, [task, *_CLASSES]):
+        if (conventions := task_class(name).sheet_conventions) is not Task.sheet_conventions:
+            return conventions
+    return Task.sheet_conventions

@@ -1,6 +1,6 @@
 """Histopathology: an RGB image is a bag of its tiles that hold tissue."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Self
 
@@ -10,9 +10,10 @@ from pydantic import Field
 
 from bagwise.errors import RefusedScanError
 from bagwise.io.scan import Scan
-from bagwise.io.slides.slide import Slide
+from bagwise.io.slides.slide import Slide, read_slides
 from bagwise.tasks.base import Instances, Task
 from bagwise.tasks.grid import covering_starts
+from bagwise.utils.files import PathLike
 
 _OVERVIEW = 1024
 _OVERLAY = 256
@@ -64,6 +65,12 @@ class Tiles(Task):
     microns: Annotated[float, Field(ge=0.05, le=20)] | None = None
     min_tissue: Annotated[float, Field(ge=0, le=1)] = 0.25
     max_tiles: Annotated[int, Field(ge=1)] = 100_000
+
+    @classmethod
+    def read_scans(
+        cls, path: PathLike, *, image_window: str | None, series: Mapping[str, str]
+    ) -> Sequence[Scan]:
+        return read_slides(path)
 
     def adapted_to(self, scans: Sequence[Scan]) -> Self:
         stated = [1000 * scan.spacing[0] for scan in scans if scan.spacing]

@@ -1,5 +1,6 @@
 """`bagwise compare`: train and score several models on the same splits."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from bagwise.experiments.grid import expand
 from bagwise.experiments.runs import Run, run_all
 from bagwise.io.features import is_feature_data
 from bagwise.io.pseudonyms import keys_of
+from bagwise.io.tables.table import find_column
 from bagwise.reports.comparison import FILES, CohortSummary, Comparison, write_comparison
 from bagwise.reports.comparison_tables import MAIN_METRICS
 from bagwise.utils.files import PathLike
@@ -20,7 +22,7 @@ from bagwise.workflows.cohort import Cohort, load_cohort
 from bagwise.workflows.destination import Destination
 from bagwise.workflows.options import Columns, Reading
 from bagwise.workflows.out_of_fold import ALL_ANSWERS, FOLDER, check_earlier_answers, write_answers
-from bagwise.workflows.plan import make_plan
+from bagwise.workflows.plan import Plan, make_plan
 from bagwise.workflows.study import Study
 
 RUNS = "runs"
@@ -51,7 +53,8 @@ def compare(
     Args:
         settings: For the models that have them. A list gives values to try.
         config: A TOML file, or `"perez-cano"`. The other arguments override it.
-        folds: How many to draw (5 by default), or the sheet's column that gives them.
+        folds: How many to draw (5 by default), or the sheet's column that gives them. Without
+            it, a column of train, val and test gives the one split.
         repeats: Each repeat adds 1 to the seed, of the models and of drawn folds.
         tests, test_labels: External test sets and their sheets, in the place of folds.
         slice_labels: For scoring only.
@@ -91,11 +94,21 @@ def compare(
         seed=plan.seed,
     )
     external = [
-        load_cohort(test, sheet, task=training.task, reading=reading, columns=columns)
+        load_cohort(
+            test,
+            sheet,
+            task=training.task,
+            reading=reading,
+            columns=columns,
+            feature_names=training.feature_names,
+        )
         for test, sheet in zip(tests, sheets, strict=True)
     ]
-    notes = _cohort_notes([training, *external])
-    study = Study.of([training, *external], [candidate.model for candidate in candidates])
+    study = Study.of(
+        _cohorts(training, external, plan), [candidate.model for candidate in candidates]
+    )
+    has_test_set = len(study.cohorts) > 1
+    notes = _cohort_notes(study.cohorts)
     splits, overlaps = study.splits(plan, labels or data)
     truth = study.slice_labels(slice_labels) if slice_labels else None
 
@@ -115,9 +128,9 @@ def compare(
     comparison = Comparison(
         contests=contests,
         scored={name: _scans(study, *part) for name, part in study.scored.items()},
-        training=_scans(study, study.cohorts[0], splits[0].train) if tests else None,
+        training=_scans(study, study.cohorts[0], splits[0].train) if has_test_set else None,
         folds=len(splits) // plan.repeats,
-        fold_column=aside[0] if aside else None,
+        fold_column=aside[0] if aside and not has_test_set else None,
         repeats=plan.repeats,
         seed=plan.seed,
         metric=plan.metric,
@@ -130,6 +143,16 @@ def compare(
         write_answers(folder, stage, contests, study)
         write_comparison(stage, comparison)
     return comparison
+
+
+def _cohorts(cohort: Cohort, external: Sequence[Cohort], plan: Plan) -> list[Cohort]:
+    """The training cohort, then the test sets. By default that is the sheet's test rows."""
+    column = find_column(cohort.table, plan.folds) if isinstance(plan.folds, str) else None
+    split = cohort.split(column)
+    if split is None or external or not (plan.folds is None or split.column == column):
+        return [cohort.training_side(split), *external]
+    test = dataclasses.replace(cohort.take(split.test), notes=[], refused={}, unlabelled=0)
+    return [cohort.take(split.train).with_notes(split.note), test]
 
 
 def _test_sheets(tests: Sequence[PathLike], sheets: Sequence[PathLike]) -> list[PathLike | None]:

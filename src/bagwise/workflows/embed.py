@@ -12,7 +12,8 @@ from bagwise.data.cache import digest
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.features import check_destination, write_bags
 from bagwise.io.features.bags import label_text
-from bagwise.io.labels.sheet import Labels
+from bagwise.io.labels.sheet import JoinedLabels
+from bagwise.io.labels.split import is_split_column
 from bagwise.io.pseudonyms import pseudonyms
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
@@ -93,7 +94,7 @@ def embed(
     return Embedding(len(bags), sum(map(len, bags)), bags[0].shape[1], refused, notes)
 
 
-def _text_columns(source: Data, labelled: Labels | None) -> dict[str, list[str]]:
+def _text_columns(source: Data, labelled: JoinedLabels | None) -> dict[str, list[str]]:
     """Each bag's labels, and a pseudonym of its patient that keeps later splits grouped."""
     count, columns = len(source.ids), {}
     listed = np.full(count, None)
@@ -105,6 +106,10 @@ def _text_columns(source: Data, labelled: Labels | None) -> dict[str, list[str]]
             name: list(map(label_text, own)) for name, own in zip(names, table.T, strict=True)
         }
         listed[labelled.bags] = labelled.groups
+        for heading, cells in labelled.table.items():
+            if is_split_column(cells):
+                sides = dict(zip(labelled.bags, cells, strict=True))
+                columns[str(heading)] = [sides.get(bag, "") for bag in range(count)]
     if (patients := patient_groups(source.identities, listed)) is not None:
         columns["patient"] = pseudonyms(patients)
     return columns

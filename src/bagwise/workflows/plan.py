@@ -48,7 +48,7 @@ class Plan:
     choices: list[ModelSpec]
     defaults: dict[str, Any]
     task: str | None
-    folds: int | str
+    folds: int | str | None
     repeats: int
     seed: int
     metric: str
@@ -82,12 +82,12 @@ def make_plan(config: PathLike | None, models: Sequence[str], options: Mapping[s
             "Name the models to compare, as in --model att-mil --model vgpmil. "
             "`bagwise models` lists them."
         )
-    folds = 5 if file.folds is None else file.folds
+    folds = file.folds
     return Plan(
         choices=choices,
         defaults={**(file.model_extra or {}), **file.settings},
         task=file.task,
-        folds=int(folds) if re.fullmatch(r"-?[0-9]+", str(folds)) else folds,
+        folds=int(str(folds)) if re.fullmatch(r"-?[0-9]+", str(folds)) else folds,
         repeats=file.repeats,
         seed=file.seed,
         metric=file.metric,

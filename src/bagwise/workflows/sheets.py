@@ -9,13 +9,14 @@ import numpy as np
 from bagwise.errors import BagwiseError
 from bagwise.io.features import FeatureBags, label_copies
 from bagwise.io.identifiers import Identity
-from bagwise.tasks.registry import task_class
+from bagwise.io.labels.conventions import ScanTable
+from bagwise.tasks.registry import sheet_conventions, task_class
 from bagwise.utils.files import PathLike
 from bagwise.workflows.data import Data, read_data
 from bagwise.workflows.options import Columns, Reading
 
 if TYPE_CHECKING:
-    from bagwise.io.labels.sheet import Labels, Sheet
+    from bagwise.io.labels.sheet import JoinedLabels, LabelSheet
 
 
 def join_labels(
@@ -23,14 +24,17 @@ def join_labels(
     identities: Sequence[Identity],
     columns: Columns | None = None,
     *,
+    task: str | None = None,
     prefer: Sequence[str] = (),
-) -> "Labels":
+) -> "JoinedLabels":
     """Read a sheet that labels at least one of the scans.
 
     Args:
         prefer: Headings to try first for the label column.
     """
-    return some_required(_read(sheet, identities, columns or Columns(), prefer), sheet)
+    labels = _sheet(sheet, columns or Columns(), task, prefer).read(identities)
+    require_some_labels(labels, sheet)
+    return labels
 
 
 def read_labelled(
@@ -41,7 +45,7 @@ def read_labelled(
     reading: Reading | None,
     columns: Columns,
     set_aside: Sequence[str] = (),
-) -> "tuple[Data, Labels | None]":
+) -> "tuple[Data, JoinedLabels | None]":
     """DATA, and its labels from the sheet or else from the feature bags' own columns."""
     if task is not None:
         task_class(task)
@@ -49,19 +53,21 @@ def read_labelled(
     named_by = None if sheet else columns.id
     data = read_data(path, task=task, reading=reading, id_column=named_by, set_aside=aside)
     if not isinstance(bags := data.bags, FeatureBags):
-        return data, None if sheet is None else _read(sheet, data.identities, columns)
+        return data, None if sheet is None else _sheet(sheet, columns, task).read(data.identities)
     if sheet is not None:
-        labels = _read(sheet, data.identities, columns)
-        own = {
-            n: np.array(v)[labels.bags] for n, v in bags.columns.items() if n not in labels.table
+        labels = _sheet(sheet, columns, task).read(data.identities)
+        from_bags = {
+            name: np.array(values)[labels.bags]
+            for name, values in bags.columns.items()
+            if name not in labels.table
         }
-        labels = dataclasses.replace(labels, table=labels.table.assign(**own))
+        labels = dataclasses.replace(labels, table=labels.table.assign(**from_bags))
     elif bags.labels or columns.labels:
         import pandas as pd
 
         label = [name for name, values in bags.columns.items() if values == bags.labels][:1]
         table = pd.DataFrame({**bags.columns, "bag": data.ids}, index=data.ids, dtype=str)
-        labels = _sheet(path, columns, label).join(table, data.identities, named_by="bag")
+        labels = _sheet(path, columns, task, label).join(ScanTable(table, "bag"), data.identities)
     else:
         return data, None
     text = labels.as_text()
@@ -69,17 +75,13 @@ def read_labelled(
     return dataclasses.replace(data, notes=list(dict.fromkeys(data.notes + copies))), labels
 
 
-def task_named_by(label_columns: Sequence[str]) -> str | None:
-    names_finding = task_class("hemorrhage").sheet_conventions.names_finding
-    return "hemorrhage" if any(map(names_finding, label_columns)) else None
+def _sheet(
+    path: PathLike, columns: Columns, task: str | None, prefer: Sequence[str] = ()
+) -> "LabelSheet":
+    from bagwise.io.labels.sheet import LabelSheet
 
-
-def _sheet(path: PathLike, columns: Columns, prefer: Sequence[str]) -> "Sheet":
-    from bagwise.io.labels.sheet import Sheet
-    from bagwise.io.tables.table import heading_key
-
-    keys = set(map(heading_key, prefer))
-    return Sheet(
+    return LabelSheet(
+        conventions=sheet_conventions(task),
         path=path,
         id_column=columns.id,
         label_columns=columns.labels,
@@ -87,45 +89,14 @@ def _sheet(path: PathLike, columns: Columns, prefer: Sequence[str]) -> "Sheet":
         positive=columns.positive,
         classes=columns.classes,
         per_patient=columns.per_patient,
-        prefer=[
-            lambda heading: heading_key(heading) in keys,
-            _is_plainly_hemorrhage,
-            _may_be_label,
-        ],
+        prefer=prefer,
     )
 
 
-def _is_plainly_hemorrhage(heading: str) -> bool:
-    return task_class("hemorrhage").sheet_conventions.names_only_finding(heading)
-
-
-def _may_be_label(heading: str) -> bool:
-    """A heading such as `prior ICH` is no likelier to be the label than `label` is."""
-    from bagwise.io.labels.columns import LABEL_HEADINGS
-    from bagwise.io.tables.table import heading_key
-
-    return heading_key(heading) in LABEL_HEADINGS or task_class("hemorrhage").names_any(heading)
-
-
-def _read(
-    sheet: PathLike, identities: Sequence[Identity], columns: Columns, prefer: Sequence[str] = ()
-) -> "Labels":
-    names_absence = task_class("hemorrhage").sheet_conventions.names_absence
-    labels = _sheet(sheet, columns, prefer).read(identities)
-    (name, *others) = labels.names
-    if not others and labels.pos_label == 1 and columns.positive is None and names_absence(name):
-        raise BagwiseError(
-            f"{sheet}: the heading {name!r} reads as if 1 or yes meant no hemorrhage. Name the "
-            "value that means hemorrhage, as in --positive 0, or another --label-column."
-        )
-    return labels
-
-
-def some_required(labels: "Labels", sheet: PathLike) -> "Labels":
+def require_some_labels(labels: "JoinedLabels", sheet: PathLike) -> None:
     if not len(labels.bags):
         raise BagwiseError(
             "\n".join([f"{sheet} labels none of the scans.", *labels.notes])
             + "\nA row names its scan by folder, StudyInstanceUID, AccessionNumber or PatientID. "
             "If that is in another column, name it with --id-column."
         )
-    return labels

@@ -1,28 +1,29 @@
 """The cohorts of a comparison as one data set, and its splits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bagwise.data.cache import refusals
 from bagwise.errors import BagwiseError
 from bagwise.experiments.dataset import Dataset
 from bagwise.experiments.folds import Split, external_splits, given_splits, random_splits
-from bagwise.io.features.bags import column_order
 from bagwise.io.identifiers import Identity
-from bagwise.io.labels.columns import named_column
 from bagwise.io.labels.slices import read_slice_labels
 from bagwise.io.scan import Scan
+from bagwise.io.tables.table import named_column
 from bagwise.models.base import BagClassifier
 from bagwise.reports.page import counted
+from bagwise.tasks.registry import sheet_conventions
 from bagwise.utils.files import PathLike
 from bagwise.utils.text import some_of
 from bagwise.workflows.cohort import Cohort
 from bagwise.workflows.plan import Plan
+
+_DEFAULT_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +36,18 @@ class Study:
     @classmethod
     def of(cls, cohorts: Sequence[Cohort], models: Sequence[BagClassifier]) -> "Study":
         """Leaves out each scan that any of the models refuses, so that all meet the same scans."""
-        cohorts = [cohorts[0], *(_made_like(cohorts[0], test) for test in cohorts[1:])]
+        for test in cohorts[1:]:
+            _check_alike(cohorts[0], test)
         if cohorts[0].task:
             tasks = {
                 task.model_dump_json(): task
                 for task in (m.task_for(cohorts[0].bags) for m in models)
             }
             for task in tasks.values():
-                cohorts = [cohort.without(refusals(cohort.bags, task)) for cohort in cohorts]
+                cohorts = [cohort.screened(task) for cohort in cohorts]
+        else:
+            cohorts = [cohort.screened(None) for cohort in cohorts]
+        cohorts[0].check_labels()
         bags = [bag for cohort in cohorts for bag in cohort.bags]
         patients = [
             patient
@@ -83,7 +88,8 @@ class Study:
             )
             fate = "moved to the fold that holds the same patient or content"
         else:
-            return random_splits(self.data, plan.folds, repeats=plan.repeats, seed=plan.seed), []
+            folds = _DEFAULT_FOLDS if plan.folds is None else plan.folds
+            return random_splits(self.data, folds, repeats=plan.repeats, seed=plan.seed), []
         if len(shared):
             names = some_of([cohort.ids[bag] for bag in shared])
             notes.append(f"Overlap: {counted(len(shared), 'scan')} {fate} ({names}).")
@@ -105,6 +111,7 @@ class Study:
             sheet,
             [self.identities[bag] for bag in bags],
             [sources[bag] for bag in bags],
+            sheet_conventions(self.cohorts[0].task),
             prefer=self.cohorts[0].names,
         )
         if np.isnan(np.concatenate(found)).all():
@@ -114,8 +121,7 @@ class Study:
         return labels
 
 
-def _made_like(training: Cohort, test: Cohort) -> Cohort:
-    """The test cohort, with its features in the order of the training cohort's."""
+def _check_alike(training: Cohort, test: Cohort) -> None:
     first, other = training.bags[0], test.bags[0]
     if isinstance(first, Scan) != isinstance(other, Scan):
         raise BagwiseError("DATA and --test must both be scans, or both be feature bags.")
@@ -124,10 +130,6 @@ def _made_like(training: Cohort, test: Cohort) -> Cohort:
             f"The test bags have {other.shape[1]} features, but the training bags have "
             f"{first.shape[1]}. Make both in the same way."
         )
-    if not (training.feature_names and test.feature_names):
-        return test
-    order = column_order(training.feature_names, test.feature_names, "--test")
-    return replace(test, bags=[bag[:, order] for bag in test.bags])
 
 
 def _joined_labels(cohorts: Sequence[Cohort]) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from bagwise.data.cache import refusals
 from bagwise.data.labels import Label, LabelEncoder, encode_labels
 from bagwise.errors import BagwiseError
 from bagwise.models.base import BagClassifier
@@ -65,8 +64,10 @@ def train(
     cohort = load_cohort(data, labels, task=task, reading=reading, columns=columns)
     given = {"task": cohort.task, "pos_label": cohort.pos_label}
     estimator = make_model(model, **settings | {k: v for k, v in given.items() if v is not None})
-    if cohort.task:
-        cohort = cohort.without(refusals(cohort.bags, estimator.task_for(cohort.bags)))
+    training_bags = cohort.training_side(cohort.split()).bags
+    cohort = cohort.screened(
+        estimator.task_for(training_bags) if cohort.task else None
+    ).for_training()
     with checkpoints_held():
         estimator.fit(cohort.bags, cohort.y, cohort.groups)
         estimator.feature_names_ = cohort.feature_names

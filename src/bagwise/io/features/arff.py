@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bagwise.errors import BagwiseError
+from bagwise.io.tables.cells import read_text
 
 _WORD = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^,\s'"][^,]*?)"""
 _ARFF_BAG = re.compile(rf"({_WORD})\s*,\s*(['\"])(.*)\2\s*,\s*({_WORD})\s*(?:,\s*\{{.*\}})?")
@@ -18,12 +19,9 @@ def read_arff(path: Path) -> pd.DataFrame:
 
     SciPy's reader does not know string attributes, which often hold the bags' names.
     """
-    try:
-        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").split("\n")]
-    except (OSError, UnicodeDecodeError) as error:
-        raise BagwiseError(f"Cannot read {path} as UTF-8 text ({error}).") from error
+    lines = [line.strip() for line in re.split(r"\r\n?|\n", read_text(path))]
     start = next((n for n, line in enumerate(lines) if line.lower().startswith("@data")), 0)
-    attributes = [found for line in lines[:start] if (found := _ARFF_ATTRIBUTE.match(line))]
+    attributes = [match for line in lines[:start] if (match := _ARFF_ATTRIBUTE.match(line))]
     if len(attributes) < 4 or not attributes[1][2].lower().startswith("relational"):
         raise BagwiseError(
             f"{path} is not a multi-instance ARFF file. It needs three attributes (the bag's name, "

@@ -1,8 +1,8 @@
 """What every reader of feature bags gives."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class FeatureBags(Sequence[np.ndarray]):
     Attributes:
         labels: Each bag's label as it was written, `""` for none. None without a label column.
         groups: Each bag's patient, likewise.
-        columns: Every column that is no feature and has one value a bag, as text by its heading:
+        columns: Every column that is no feature and has one value per bag, as text by its heading:
             the bag's ID, its label, its patient, its fold and so on.
         are_named: False where the source has no headings, so that `feature_names` only count.
         notes: What the user should know, such as that a feature copies the label.
@@ -43,6 +43,25 @@ class FeatureBags(Sequence[np.ndarray]):
         if isinstance(index, int | np.integer):
             return self.bags[int(index)]
         return [self.bags[bag] for bag in np.arange(len(self))[index]]
+
+    def with_features(self, wanted: Sequence[str] | None, source: object) -> Self:
+        """With the features of a model, in its order. Without names on either side, places decide.
+
+        Args:
+            source: What to call these bags in a note or an error.
+        """
+        given = self.feature_names
+        if not wanted or (self.are_named and given == list(wanted)):
+            return self
+        if not self.are_named:
+            note = f"{source} does not name its features, so they are taken as {some_of(wanted)}."
+            return replace(self, notes=[*self.notes, note])
+        order = column_order(wanted, given, source)
+        notes = list(self.notes)
+        if unused := [given[place] for place in sorted(set(range(len(given))) - set(order))]:
+            notes.append(f"The model does not use these columns: {some_of(unused)}.")
+        bags = Bags(self.bags.instances.take(order, axis=1), self.bags.offsets)
+        return replace(self, bags=bags, feature_names=list(wanted), notes=notes)
 
 
 def label_text(value: object) -> str:

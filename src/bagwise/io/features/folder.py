@@ -33,11 +33,11 @@ def bag_files(path: Path) -> list[Path]:
     if len(arrays) > sum(entry.suffix.lower() not in _COMPANIONS for entry in entries) / 2:
         return sorted(arrays, key=lambda file: natural_key(file.stem))
     folders = [entry for entry in entries if _holds_features(entry) and entry.is_dir()]
-    found = {folder: files for folder in sorted(folders) if (files := bag_files(folder))}
-    if len(found) > 1:
-        names = ", ".join(folder.name for folder in found)
+    feature_sets = {folder: files for folder in sorted(folders) if (files := bag_files(folder))}
+    if len(feature_sets) > 1:
+        names = ", ".join(folder.name for folder in feature_sets)
         raise BagwiseError(f"{path} holds several sets of features: {names}. Name one of them.")
-    return next(iter(found.values()), [])
+    return next(iter(feature_sets.values()), [])
 
 
 def read_folder(files: Sequence[Path]) -> FeatureBags:
@@ -107,8 +107,8 @@ def _load(file: Path, name: str) -> np.ndarray | None:
         import h5py
 
         with h5py.File(file, "r") as content:
-            found = content.get(name)
-            return np.asarray(found[()]) if isinstance(found, h5py.Dataset) else None
+            stored = content.get(name)
+            return np.asarray(stored[()]) if isinstance(stored, h5py.Dataset) else None
     except (OSError, ValueError, EOFError, MemoryError) as error:
         raise BagwiseError(f"Cannot read {file} as an array ({error}). Save it again.") from error
 

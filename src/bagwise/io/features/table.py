@@ -1,6 +1,8 @@
 """A long table, with a row for each instance, as bags."""
 
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -11,9 +13,20 @@ from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
 from bagwise.io.features.bags import FeatureBags
 from bagwise.io.identifiers import natural_key
+from bagwise.io.labels.columns import names_patient, patient_column_of
+from bagwise.io.labels.split import is_split_column
 from bagwise.io.labels.yes_no import label_meaning
-from bagwise.io.tables.table import find_column, heading_key, to_numbers
+from bagwise.io.tables.numbers import (
+    check_row_names,
+    decimal_mark,
+    in_scientific_notation,
+    looks_numeric,
+    refuse_rounded,
+    to_numbers,
+)
+from bagwise.io.tables.table import find_column, heading_key
 from bagwise.io.tables.writing import unguard
+from bagwise.utils.text import some_of
 
 BAG = ("bag", "bag_id", "bag_name", "scan", "scan_id", "slide", "slide_id", "id")
 LABEL = ("label", "bag_label", "labels", "class", "target")
@@ -22,15 +35,16 @@ _RESERVED = {heading_key(name) for name in (*BAG, *LABEL, *_PATIENT)}
 _BOOKKEEPING = re.compile(
     r"(cv)?fold\d*|split|source|(instance|inst|slice|row)(id|index|number|labels?)?"
     r"|index(level\d+)?|unnamed\d+|yinst|label\d+"
+    # PyRadiomics describes the extraction in these, not the tissue.
+    r"|(diagnostics|generalinfo).+"
 )
-_SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average"}
 _FEATURE = re.compile(r"feat(ure)?([\W_].+|\d+)", re.IGNORECASE)
 
 
 def feature_columns(headings: Iterable[str], set_aside: Collection[str]) -> list[str]:
     """The columns named `feature_…`; or without any, all but IDs, labels, folds and the like."""
     taken = _RESERVED | set(map(heading_key, set_aside))
-    free = [name for name in headings if heading_key(name) not in taken]
+    free = [name for name in headings if heading_key(name) not in taken and not names_patient(name)]
     named = [name for name in free if _FEATURE.fullmatch(name)]
     return named or [name for name in free if not _BOOKKEEPING.fullmatch(heading_key(name))]
 
@@ -57,22 +71,21 @@ def bags_of_table(
         )
     if twice := next((name for name in names if f"{name} (2)" in table.columns), None):
         raise BagwiseError(f"{path} has two columns named {twice!r}. Rename or remove one.")
-    if (blank := table[bag_column] == "").any():
-        raise BagwiseError(
-            f"{path}, row {blank.idxmax()}: {bag_column} is blank. Name the bag in every row."
-        )
+    check_row_names(table[bag_column], path)
     owners, ids = pd.factorize(table[bag_column])
-    if heading_key(ids[-1]) in _SUMMARIES and np.sum(owners == len(ids) - 1) == 1:
-        raise BagwiseError(
-            f"{path}, row {table.index[owners.argmax()]}: {ids[-1]!r} looks like a summary of the "
-            "table, not a bag. Delete the row, or rename the bag."
-        )
     instances = _instances(table, names, path)
     if (np.diff(owners) < 0).any():
         instances = instances[np.argsort(owners, kind="stable")]
-    label, patient = find_column(table, *LABEL), find_column(table, *_PATIENT)
-    required = {label, patient, *(find_column(table, name) for name in set_aside)}
+    asked = [find_column(table, name) for name in set_aside]
     others = table.columns.difference(names, sort=False)
+    label = find_column(table, *LABEL)
+    patient = find_column(table, *_PATIENT) or patient_column_of(
+        table[others], besides=[bag_column, *filter(None, asked)]
+    )
+    if patient:
+        refuse_rounded(table[patient][in_scientific_notation(table[patient])], path)
+    splits = [name for name in others if is_split_column(table[name])]
+    required = {label, patient, *asked, *splits}
     columns = {}
     for name in others:
         values, clash = _by_bag(table[name], owners, len(ids))
@@ -92,25 +105,23 @@ def bags_of_table(
         labels=columns.get(label),
         groups=columns.get(patient),
         columns=columns,
-        notes=_unused_notes(unused, columns, label),
+        notes=[*_unused_notes(unused, columns, label), *_alike_names_notes(columns[bag_column])],
     )
 
 
 def _is_numeric(column: pd.Series) -> bool:
-    """Judged by most cells, so that one typing error is reported and hides no feature."""
-    if pd.api.types.is_numeric_dtype(column) or _FEATURE.fullmatch(str(column.name)):
-        return True
-    filled = column[column != ""].head(200)
-    return bool(filled.str.fullmatch(r"[+\-\u2212]?[\d.,]+([eE][+-]?\d+)?").mean() >= 0.5)
+    is_named_so = _FEATURE.fullmatch(str(column.name))
+    return bool(is_named_so or pd.api.types.is_numeric_dtype(column) or looks_numeric(column))
 
 
 def _instances(table: pd.DataFrame, names: list[str], path: Path) -> np.ndarray:
     columns = np.empty((len(names), len(table)), np.float32)
+    texts = {name for name in names if not pd.api.types.is_numeric_dtype(table[name])}
+    decimal = decimal_mark(table[name] for name in texts)
     for values, name in zip(columns, names, strict=True):
         column = table[name]
         with np.errstate(over="ignore"):
-            is_text = not pd.api.types.is_numeric_dtype(column)
-            values[:] = to_numbers(column, path=path) if is_text else column.to_numpy()
+            values[:] = to_numbers(column, path=path, decimal=decimal) if name in texts else column
         if not (finite := np.isfinite(values)).all():
             raise BagwiseError(
                 f"{path}, row {table.index[finite.argmin()]}: {name} is missing, infinite or too "
@@ -145,5 +156,19 @@ def _unused_notes(unused: list[str], columns: dict[str, list[str]], label: str |
     ]
     notes = [f"The column {name!r} only copies the label, and is not used." for name in copies]
     if rest := [name for name in unused if name not in copies]:
-        notes.append(f"These columns are not used as features: {', '.join(rest)}.")
+        notes.append(f"These columns are not used as features: {some_of(rest, most=20)}.")
     return notes
+
+
+def _alike_names_notes(ids: list[str]) -> list[str]:
+    """One bag may have been typed in two ways, but names that differ only so do exist."""
+    spellings = defaultdict(list)
+    for name in ids:
+        spellings[" ".join(unicodedata.normalize("NFKC", name).casefold().split())].append(name)
+    alike = [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]
+    if not alike:
+        return []
+    return [
+        "These names differ only in letter case or spacing, and are read as separate bags: "
+        f"{some_of(alike, '; ')}. If they are one bag, spell it in one way."
+    ]

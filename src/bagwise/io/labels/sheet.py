@@ -12,24 +12,27 @@ from bagwise.io.identifiers import Named, may_identify_patients, patient_key
 from bagwise.io.labels.columns import (
     HEADINGS,
     PATIENT_HEADINGS,
-    Preference,
     id_column_of,
     label_column_of,
-    named_column,
+    patient_column_of,
 )
-from bagwise.io.labels.matching import Matcher, Matches, near_match
-from bagwise.io.labels.public_sheets import rsna_scans, rsna_slices, with_majorities
-from bagwise.io.labels.values import Label, classes_of, truths_of
-from bagwise.io.tables.table import find_column, heading_key, read_table
+from bagwise.io.labels.conventions import ScanTable, SheetConventions
+from bagwise.io.labels.matching import Matcher, Matches, check_not_rounded, near_match
+from bagwise.io.labels.redcap import with_whole_records
+from bagwise.io.labels.subtypes import with_implied_negatives
+from bagwise.io.labels.values import classes_of, truths_of
+from bagwise.io.tables.numbers import in_scientific_notation, refuse_rounded
+from bagwise.io.tables.table import find_column, heading_key, named_column, read_table
 from bagwise.utils.files import PathLike
 from bagwise.utils.text import some_of
 
+_RowLabels = tuple[int | str | None, ...]
 _MOST_NEAR_MATCHES = 100
 _SHARED = "a row that names several studies"
 
 
 @dataclass(frozen=True)
-class StrayRow:
+class UnmatchedRow:
     """A row that names no scan. `name` is empty where it could be a patient's."""
 
     row: int
@@ -42,12 +45,12 @@ class StrayRow:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Labels:
+class JoinedLabels:
     """The labelled scans. `y`, `groups` and `table` are in the order of `bags`.
 
     Attributes:
         bags: The positions of the labelled scans among those that were given.
-        y: A label a scan, or for several labels a table of 1, 0 and NaN.
+        y: One label per scan, or for several labels a table of 1, 0 and NaN.
         names: The label columns.
         groups: Digests of the sheet's patients (None for a blank), if it names them.
         table: Each scan's row of the sheet, indexed by row number.
@@ -57,11 +60,11 @@ class Labels:
     bags: np.ndarray
     y: np.ndarray | pd.DataFrame
     names: tuple[str, ...]
-    pos_label: Label | None
+    pos_label: int | str | None
     groups: np.ndarray | None
     table: pd.DataFrame
     unlabelled: dict[int, str]
-    stray_rows: list[StrayRow]
+    unmatched_rows: list[UnmatchedRow]
     notes: list[str]
 
     def as_text(self) -> dict[int, str]:
@@ -73,55 +76,59 @@ class Labels:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sheet:
-    """A label sheet and how to read it, as `workflows.options.Columns` describes."""
+class LabelSheet:
+    """A label sheet and how to read it, as `workflows.options.Columns` describes.
+
+    Attributes:
+        prefer: Headings to try first for the label column.
+    """
 
     path: PathLike
+    conventions: SheetConventions
     id_column: str | None = None
     label_columns: Sequence[str] = ()
     group_column: str | None = None
     positive: str | None = None
     classes: Sequence[str] = ()
     per_patient: bool = False
-    prefer: Sequence[Preference] = ()
+    prefer: Sequence[str] = ()
 
-    def read(self, identities: Sequence[Named]) -> Labels:
+    def read(self, identities: Sequence[Named]) -> JoinedLabels:
         given = [*self.label_columns, *filter(None, [self.id_column, self.group_column])]
-        table = read_table(self.path, expect=[*HEADINGS, *given])
-        if (slices := rsna_slices(table, self.path)) is not None:
-            return self.join(rsna_scans(slices, identities), identities, named_by="scan")
-        return self.join(with_majorities(table, self.path), identities)
+        expected = [*HEADINGS, *self.conventions.headings, *given]
+        table = with_whole_records(read_table(self.path, expect=expected, has_units=False))
+        return self.join(self.conventions.scan_table(table, identities, self.path), identities)
 
-    def join(
-        self, table: pd.DataFrame, identities: Sequence[Named], *, named_by: str | None = None
-    ) -> Labels:
-        names = [self._label_column(table, name) for name in self.label_columns]
-        matcher = Matcher(identities)
-        if wanted := named_by or self.id_column:
-            id_column = named_column(table, wanted, self.path)
-            matches = matcher.match(table[id_column].unique(), id_column)
-        else:
-            id_column, matches = id_column_of(table, matcher, self.path, besides=names)
-        if heading_key(id_column) not in HEADINGS and matcher.match([id_column]).scans:
-            raise BagwiseError(
-                f"{self.path} begins with the row of a scan. Add a header row, such as scan,label."
-            )
-        group = self.group_column and named_column(table, self.group_column, self.path)
-        group = group or find_column(table, *PATIENT_HEADINGS)
-        names = names or [
-            label_column_of(table, self.path, besides=[id_column, group or ""], prefer=self.prefer)
-        ]
-        ids = table[id_column]
-        named = table[ids.isin(list(matches.scans))]
+    def join(self, sheet: ScanTable, identities: Sequence[Named]) -> JoinedLabels:
+        table = sheet.table
+        names = [self._named_label_column(table, name) for name in self.label_columns]
+        id_column, matches = self._match(sheet, identities, besides=names)
+        group = self._patient_column(table, besides=[id_column, *names])
+        if not names:
+            candidates = [
+                c for c in sheet.label_candidates or table.columns if c not in (id_column, group)
+            ]
+            names = [
+                label_column_of(table, candidates, self.path, self.conventions, prefer=self.prefer)
+            ]
+        ids = table[id_column][(table[[id_column, *names]] != "").any(axis=1)]
+        named, notes = with_implied_negatives(
+            table[table[id_column].isin(list(matches.scans))], names, self.conventions
+        )
         values, pos_label = self._values(named, names)
         rows, reasons = self._rows_of_scans(named[id_column], values, matches, identities)
 
         bags = np.array(sorted(rows), dtype=int)
         chosen = [rows[bag] for bag in bags]
         unlabelled = {n: reasons.get(n, "no row") for n in range(len(identities)) if n not in rows}
-        strays = _stray_rows(ids, matches, [identities[n].id for n in unlabelled], identities)
+        unmatched = _unmatched_rows(
+            ids, matches, [identities[n].id for n in unlabelled], identities
+        )
         y = [values[row] for row in chosen]
-        return Labels(
+        is_guessed = group and not self.group_column and heading_key(group) not in PATIENT_HEADINGS
+        if is_guessed and table[group][chosen].duplicated().any():
+            notes.append(f"Rows with the same {group!r} are taken as one patient.")
+        return JoinedLabels(
             bags=bags,
             y=pd.DataFrame(y, columns=names, dtype=float)
             if len(names) > 1
@@ -131,22 +138,56 @@ class Sheet:
             groups=_patients(table[group][chosen]) if group else None,
             table=table.loc[chosen],
             unlabelled=unlabelled,
-            stray_rows=strays,
-            notes=_notes(matches, strays, unlabelled, identities),
+            unmatched_rows=unmatched,
+            notes=[*notes, *_notes(matches, unmatched, unlabelled, identities)],
         )
 
-    def _label_column(self, table: pd.DataFrame, name: str) -> str:
-        renamed = name == "any" and not find_column(table, name) and "hemorrhage" in table
-        return named_column(table, "hemorrhage" if renamed else name, self.path)
+    def _match(
+        self, sheet: ScanTable, identities: Sequence[Named], *, besides: Sequence[str]
+    ) -> tuple[str, Matches]:
+        table, matcher = sheet.table, Matcher(identities)
+        if wanted := sheet.id_column or self.id_column:
+            column = named_column(table, wanted, self.path)
+            matches = matcher.match(table[column].unique(), column)
+        else:
+            column, matches = id_column_of(table, matcher, self.path, besides=besides)
+        if heading_key(column) not in HEADINGS and matcher.match([column]).scans:
+            raise BagwiseError(
+                f"{self.path} begins with the row of a scan. Add a header row, such as scan,label."
+            )
+        check_not_rounded(table[column], matches, identities, self.path)
+        return column, matches
+
+    def _patient_column(self, table: pd.DataFrame, *, besides: Sequence[str]) -> str | None:
+        if self.group_column:
+            column: str | None = named_column(table, self.group_column, self.path)
+        else:
+            column = patient_column_of(table, besides=besides)
+        if column and column not in besides:
+            refuse_rounded(table[column][in_scientific_notation(table[column])], self.path)
+        return column
+
+    def _named_label_column(self, table: pd.DataFrame, name: str) -> str:
+        """`any` also stands for the column of the finding itself."""
+        if name == "any" and not find_column(table, name):
+            name = next(filter(self.conventions.names_only_finding, table.columns), name)
+        return named_column(table, name, self.path)
 
     def _values(
         self, table: pd.DataFrame, names: Sequence[str]
-    ) -> tuple[dict[int, tuple[Label | None, ...]], Label | None]:
+    ) -> tuple[dict[int, _RowLabels], int | str | None]:
         """Each row's labels, None where blank."""
         if len(names) == 1:
             labels, positive = classes_of(
                 table[names[0]], self.path, positive=self.positive, classes=self.classes
             )
+            if positive == 1 and self.positive is None and self.conventions.names_absence(names[0]):
+                finding = self.conventions.finding
+                raise BagwiseError(
+                    f"{self.path}: the heading {names[0]!r} reads as if 1 or yes meant no "
+                    f"{finding}. Name the value that means {finding}, as in --positive 0, or "
+                    "another --label-column."
+                )
             return dict(zip(table.index, zip(labels, strict=True), strict=True)), positive
         truths = np.column_stack([truths_of(table[name], self.path) for name in names])
         cells = [tuple(None if np.isnan(t) else int(t) for t in row) for row in truths]
@@ -155,7 +196,7 @@ class Sheet:
     def _rows_of_scans(
         self,
         ids: pd.Series,
-        values: dict[int, tuple[Label | None, ...]],
+        values: dict[int, _RowLabels],
         matches: Matches,
         identities: Sequence[Named],
     ) -> tuple[dict[int, int], dict[int, str]]:
@@ -181,24 +222,24 @@ def _patients(column: pd.Series) -> np.ndarray:
     return np.array([patient_key(name) for name in column], dtype=object)
 
 
-def _stray_rows(
+def _unmatched_rows(
     ids: pd.Series, matches: Matches, free: Sequence[str], identities: Sequence[Named]
-) -> list[StrayRow]:
+) -> list[UnmatchedRow]:
     hidden = may_identify_patients(heading_key(str(ids.name)), ids.unique(), identities)
-    strays = ids[~ids.isin(list(matches.scans))]
+    unmatched = ids[~ids.isin(list(matches.scans))]
     return [
-        StrayRow(
+        UnmatchedRow(
             row,
             "" if hidden else name,
             near_match(name, free) if place < _MOST_NEAR_MATCHES else None,
         )
-        for place, (row, name) in enumerate(strays.items())
+        for place, (row, name) in enumerate(unmatched.items())
     ]
 
 
 def _notes(
     matches: Matches,
-    strays: Sequence[StrayRow],
+    unmatched: Sequence[UnmatchedRow],
     unlabelled: dict[int, str],
     identities: Sequence[Named],
 ) -> list[str]:
@@ -209,8 +250,11 @@ def _notes(
             "Joined to a row that differs only in leading zeros, letter case or punctuation: "
             f"{some_of(joined)}."
         )
-    if strays:
-        notes.append(f"Rows without a scan: {some_of(strays, '; ')}.")
+    if matches.paths:
+        joined = sorted({identities[matches.scans[name][0]].id for name in matches.paths})
+        notes.append(f"Joined by a file or folder name in the row's path: {some_of(joined)}.")
+    if unmatched:
+        notes.append(f"Rows without a scan: {some_of(unmatched, '; ')}.")
     by_reason = defaultdict(list)
     for scan, reason in unlabelled.items():
         by_reason[reason].append(identities[scan].id)

@@ -7,11 +7,12 @@ import numpy as np
 
 from bagwise.errors import BagwiseError
 from bagwise.io.identifiers import Named, without_extension
-from bagwise.io.labels.columns import HEADINGS, id_column_of, label_column_of, named_column
-from bagwise.io.labels.matching import Matcher
-from bagwise.io.labels.public_sheets import rsna_slices
+from bagwise.io.labels.columns import HEADINGS, id_column_of, label_column_of
+from bagwise.io.labels.conventions import SheetConventions
+from bagwise.io.labels.matching import Matcher, check_not_rounded
 from bagwise.io.labels.values import truths_of
-from bagwise.io.tables.table import find_column, heading_key, read_table, to_numbers
+from bagwise.io.tables.numbers import to_numbers
+from bagwise.io.tables.table import find_column, named_column, read_table
 from bagwise.io.tables.writing import unguard
 from bagwise.utils.files import PathLike
 
@@ -20,26 +21,29 @@ def read_slice_labels(
     path: PathLike,
     identities: Sequence[Named],
     sources: Sequence[Sequence[str]],
+    conventions: SheetConventions,
     *,
     id_column: str | None = None,
     prefer: Sequence[str] = (),
 ) -> list[np.ndarray]:
-    """For each scan, 1, 0 or NaN (unknown) a slice.
+    """For each scan, 1, 0 or NaN (unknown) per slice.
 
     A row names its slice by `source`, the file's name, or else by `slice`, which counts from 0,
-    feet to head. RSNA 2019's sheet is read as it is.
+    feet to head. A public sheet that `conventions` knows is read as it is.
 
     Args:
-        sources: Each scan's source names, a slice each. They may be empty strings.
+        sources: Each scan's source names, one per slice. They may be empty strings.
         prefer: The label column's likely headings.
     """
-    table = read_table(path, expect=[*HEADINGS, *prefer])
-    if (wide := rsna_slices(table, path)) is not None:
+    table = read_table(path, expect=[*HEADINGS, *conventions.headings, *prefer], has_units=False)
+    if (wide := conventions.slice_table(table, path)) is not None:
         label = find_column(wide, *prefer, "any") or named_column(wide, "any", path)
         names = (identity.identifiers.slices for identity in identities)
         return [
-            wide[label].reindex(own if len(own) == len(files) else map(_stem, files)).to_numpy()
-            for own, files in zip(names, sources, strict=True)
+            wide[label]
+            .reindex(slices if len(slices) == len(files) else map(_stem, files))
+            .to_numpy()
+            for slices, files in zip(names, sources, strict=True)
         ]
     by_source = find_column(table, "source", "slice file")
     by_number = find_column(table, "slice", "slice index", "slice number", "instance")
@@ -52,11 +56,16 @@ def read_slice_labels(
         matches = matcher.match(table[id_column].unique(), id_column)
     else:
         id_column, matches = id_column_of(table, matcher, path, besides=places)
-    keys = set(map(heading_key, prefer))
-    fits = [lambda heading: heading_key(heading) in keys]
-    label = label_column_of(table, path, besides=[id_column, *places], prefer=fits)
+    check_not_rounded(table[id_column], matches, identities, path)
+    candidates = [column for column in table.columns if column not in (id_column, *places)]
+    label = label_column_of(table, candidates, path, conventions, prefer=prefer)
+    if conventions.names_absence(label):
+        raise BagwiseError(
+            f"{path}: the heading {label!r} reads as if 1 or yes meant no {conventions.finding}. "
+            f"Give a column in which 1 means {conventions.finding}."
+        )
     table = table[table[id_column].isin([n for n, s in matches.scans.items() if len(s) == 1])]
-    rows = _Rows(
+    rows = _SliceRows(
         path,
         table.index.to_numpy(),
         truths_of(table[label], path),
@@ -64,14 +73,16 @@ def read_slice_labels(
         to_numbers(table[by_number], path=path, allow_blank=True) if by_number else None,
     )
     labels = [np.full(len(files), np.nan) for files in sources]
-    for name, own in table.groupby(id_column, sort=False).indices.items():
+    for name, scan_rows in table.groupby(id_column, sort=False).indices.items():
         if len(sources[scan := matches.scans[name][0]]):
-            rows.fill(labels[scan], own, rows.slices(own, sources[scan], identities[scan].id))
+            rows.fill(
+                labels[scan], scan_rows, rows.slices(scan_rows, sources[scan], identities[scan].id)
+            )
     return labels
 
 
-class _Rows(NamedTuple):
-    """The sheet's columns as arrays. `own` picks the rows of one scan."""
+class _SliceRows(NamedTuple):
+    """The sheet's columns as arrays. `scan_rows` picks the rows of one scan."""
 
     path: PathLike
     rows: np.ndarray
@@ -79,32 +90,32 @@ class _Rows(NamedTuple):
     names: np.ndarray | None
     numbers: np.ndarray | None
 
-    def slices(self, own: np.ndarray, sources: Sequence[str], scan: str) -> np.ndarray:
+    def slices(self, scan_rows: np.ndarray, sources: Sequence[str], scan: str) -> np.ndarray:
         if self.names is not None and any(sources):
             for key in (unguard, _stem):
                 places = {key(source): place for place, source in enumerate(sources)}
-                found = [places.get(key(name)) for name in self.names[own]]
-                if len(places) == len(sources) and None not in found:
-                    return np.array(found)
+                matched = [places.get(key(name)) for name in self.names[scan_rows]]
+                if len(places) == len(sources) and None not in matched:
+                    return np.array(matched)
         if self.numbers is None:
             raise BagwiseError(
-                f"{self.path}, from row {self.rows[own[0]]}: not every source is a slice of "
+                f"{self.path}, from row {self.rows[scan_rows[0]]}: not every source is a slice of "
                 f"{scan}. Use the names in slices.csv, or add a column `slice`."
             )
-        numbers = self.numbers[own]
+        numbers = self.numbers[scan_rows]
         if (outside := ~((numbers >= 0) & (numbers < len(sources)) & (numbers % 1 == 0))).any():
             raise BagwiseError(
-                f"{self.path}, row {self.rows[own[outside][0]]}: {scan} has no slice "
+                f"{self.path}, row {self.rows[scan_rows[outside][0]]}: {scan} has no slice "
                 f"{numbers[outside][0]:g}. Its {len(sources)} slices count from 0, feet to head."
             )
         return numbers.astype(int)
 
-    def fill(self, labels: np.ndarray, own: np.ndarray, slices: np.ndarray) -> None:
-        np.fmax.at(labels, slices, self.truths[own])
-        if (disagree := self.truths[own] < labels[slices]).any():
+    def fill(self, labels: np.ndarray, scan_rows: np.ndarray, slices: np.ndarray) -> None:
+        np.fmax.at(labels, slices, self.truths[scan_rows])
+        if (disagree := self.truths[scan_rows] < labels[slices]).any():
             raise BagwiseError(
-                f"{self.path}, row {self.rows[own[disagree][0]]}: another row gives this slice "
-                "another label. Keep one of them."
+                f"{self.path}, row {self.rows[scan_rows[disagree][0]]}: another row gives this "
+                "slice another label. Keep one of them."
             )
 
 

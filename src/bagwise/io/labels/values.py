@@ -11,13 +11,25 @@ from bagwise.io.labels.yes_no import plain_label, truth_of
 from bagwise.utils.files import PathLike
 from bagwise.utils.text import some_of
 
-Label = int | str
+_TICKS = {"x", "×", "+", "✓", "✔", "✔️", "☑", "☒", "✅", "√"}
 _DOUBT = {"na", "n/a", "#n/a", "nan", "null", "unknown", "unclear", "uncertain", "maybe", "tbd"}
+
+
+def is_tick_column(column: pd.Series) -> bool:
+    """Whether the column only marks what is there, with 1, yes or a tick, and is otherwise blank.
+
+    Beside any other word, `x` could as well mean no or unknown.
+    """
+    words = {plain_label(word) for word in column.unique() if word}
+    marks = {word for word in words if not truth_of(word)}
+    return bool(words) and marks <= _TICKS and (not marks or len(words) == 1)
 
 
 def truths_of(column: pd.Series, path: PathLike) -> np.ndarray:
     """1, 0, or NaN for a blank. Any other word is an error."""
     codes, words = pd.factorize(column)
+    if is_tick_column(pd.Series(words)):
+        return np.where(words == "", np.nan, 1.0)[codes]
     for word in words:
         if word and truth_of(word) is None:
             raise _unknown(column, word, path, "Write 1 or 0, or leave the cell empty.")
@@ -29,7 +41,7 @@ def truths_of(column: pd.Series, path: PathLike) -> np.ndarray:
 
 def classes_of(
     column: pd.Series, path: PathLike, *, positive: str | None, classes: Sequence[str]
-) -> tuple[list[Label | None], Label | None]:
+) -> tuple[list[int | str | None], int | str | None]:
     """Each cell's class, None if it is blank, and the positive class if that can be told.
 
     Words for yes and no become 1 and 0. Other words keep the spelling that the user gave in
@@ -42,7 +54,8 @@ def classes_of(
     for word in [*declared, *(word for word, _ in counts.most_common())]:
         spelling.setdefault(plain_label(word), word)
     truthful = [word for word in spelling if truth_of(word) is not None]
-    if len(classes) <= 2 and len(truthful) == len(spelling):
+    is_ticked = not declared and is_tick_column(column)
+    if is_ticked or (len(classes) <= 2 and len(truthful) == len(spelling)):
         truths = [None if np.isnan(truth) else int(truth) for truth in truths_of(column, path)]
         return [*truths], 1 if positive is None else int(bool(truth_of(positive)))
 
@@ -63,7 +76,7 @@ def classes_of(
                 "the positive one of two with --positive, or all of them with --classes.",
             )
     numbered = all(word.isascii() and word.isdigit() for word in spelling)
-    label: dict[str, Label] = {key: int(key) if numbered else spelling[key] for key in spelling}
+    label: dict[str, int | str] = {key: int(key) if numbered else spelling[key] for key in spelling}
     chosen = None if positive is None else label[plain_label(positive)]
     return [label[plain_label(cell)] if cell else None for cell in cells], chosen
 

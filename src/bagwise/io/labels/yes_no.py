@@ -5,12 +5,12 @@ import unicodedata
 
 # With the words that Excel saves for TRUE and FALSE in its most used languages.
 _POSITIVE = {
-    *("1", "+1", "true", "yes", "y", "positive", "pos"),
+    *("1", "+1", "true", "yes", "y", "positive", "pos", "checked"),
     *("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda", "истина"),
     *("ja", "oui", "sí", "sì", "si", "sim", "positiv", "positif", "positivo"),
 }
 _NEGATIVE = {
-    *("0", "-1", "false", "no", "n", "negative", "neg"),
+    *("0", "-1", "false", "no", "n", "negative", "neg", "unchecked"),
     *("falsch", "faux", "falso", "onwaar", "fałsz", "ложь"),
     *("nein", "non", "nee", "não", "negativ", "négatif", "negativo"),
 }
@@ -24,7 +24,7 @@ def plain_label(label: object) -> str:
 
 def truth_of(label: object) -> bool | None:
     """Whether a label plainly means positive or negative; None for any other word."""
-    word = plain_label(label)
+    word = plain_label(label).removesuffix(".")
     return True if word in _POSITIVE else False if word in _NEGATIVE else None
 
 

@@ -6,9 +6,11 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+import charset_normalizer
 import pandas as pd
 
 from bagwise.errors import BagwiseError
@@ -17,20 +19,64 @@ from bagwise.io import limits
 TOP_ROWS = 60
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _SEPARATORS = "\t;,|"
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+# Excel's hint at the separator, and the fence around a table that was copied from Markdown.
+_FIRST_LINE_NOISE = re.compile(r'\A("?sep=."?|```\w*)(?=[\r\n])')
+_USED_RANGE = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
+_CELL_WITH_VALUE = re.compile(rb'<c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)><(?:v|f|is)\b')
+_ODS_CELL_MERGED_DOWN = re.compile(rb'number-rows-spanned="(?!1")')
+_EXACT_IN_EXCEL = 10**15
 
 
-def read_grids(path: Path) -> dict[str, pd.DataFrame]:
-    """Each visible worksheet by name, indexed by row number. A CSV file is one, named `""`."""
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A worksheet or a CSV file.
+
+    Attributes:
+        cells: Text, indexed by the row number that a spreadsheet shows.
+        separator: That of a CSV file.
+        merged: The rows and columns of each merged cell, as inclusive slices for `cells.loc`.
+    """
+
+    cells: pd.DataFrame
+    separator: str = ""
+    merged: Sequence[tuple[slice, slice]] = ()
+
+
+def read_grids(path: Path) -> dict[str, Grid]:
+    """Each visible worksheet by name. A CSV file is one, named `""`."""
+    content = _read_bytes(path)
+    if content.startswith(_WORKBOOK_SIGNATURES):
+        return _worksheets(path, content)
+    return {"": _delimited(path, _decode(path, content))}
+
+
+def read_text(path: Path) -> str:
+    return _decode(path, _read_bytes(path))
+
+
+def _read_bytes(path: Path) -> bytes:
     try:
         _check_limit(path, path.stat().st_size, limits.SHEET_BYTES, "bytes")
-        content = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise BagwiseError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if content.startswith(_WORKBOOK_SIGNATURES):
-        grids = _worksheets(path, content)
-    else:
-        grids = {"": _delimited(path, content)}
-    return {name: grid.set_axis(grid.index + 1) for name, grid in grids.items()}
+
+
+def _decode(path: Path, content: bytes) -> str:
+    # A table of IDs and numbers is no prose. Judged by its language, UTF-8 with a few tick marks
+    # passes for Windows-1252, and `não` for Chinese; so these settings judge only the bytes.
+    match = charset_normalizer.from_bytes(
+        content,
+        cp_isolation=_ENCODINGS,
+        steps=1,
+        chunk_size=1,
+        threshold=100,
+        preemptive_behaviour=False,
+    ).best()
+    if match is None:
+        raise BagwiseError(f"{path} is not text. Save it as 'CSV UTF-8' or as .xlsx.")
+    return str(match)
 
 
 def _check_limit(path: Path, count: int, limit: int, what: str) -> None:
@@ -41,24 +87,15 @@ def _check_limit(path: Path, count: int, limit: int, what: str) -> None:
         )
 
 
-def _delimited(path: Path, content: bytes) -> pd.DataFrame:
-    lines = max(content.count(b"\n"), content.count(b"\r"))
+def _delimited(path: Path, text: str) -> Grid:
+    lines = max(text.count("\n"), text.count("\r"))
     _check_limit(path, lines, limits.SHEET_ROWS, "rows")
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise BagwiseError(
-            f"{path} is not UTF-8 text (line {line}). Save it as 'CSV UTF-8' or as .xlsx."
-        ) from None
-    if "\0" in text:
-        raise BagwiseError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.")
-    # Excel's own hint at the separator, and the end-of-file mark of old Windows programs.
-    text = re.sub(r'\A"?sep=."?(?=[\r\n])', "", text).rstrip("\x1a")
+    # Fixed-width exports pad with NUL, and old Windows programs end a file with \x1a.
+    text = _FIRST_LINE_NOISE.sub("", text).replace("\0", "").rstrip("\x1a\r\n").removesuffix("```")
     try:
         separator, width = _layout(text)
         _check_limit(path, lines * width, limits.SHEET_CELLS, "cells")
-        grid = pd.read_csv(
+        cells = pd.read_csv(
             io.BytesIO(text.encode()),
             sep=separator,
             names=range(width),
@@ -73,8 +110,7 @@ def _delimited(path: Path, content: bytes) -> pd.DataFrame:
             f"{path} is not a regular table ({cause}). Close each quotation mark, and put "
             "quotation marks around cells that hold the separator."
         ) from None
-    grid.attrs["separator"] = separator
-    return grid
+    return Grid(cells.set_axis(cells.index + 1), separator)
 
 
 def _layout(text: str) -> tuple[str, int]:
@@ -90,23 +126,31 @@ def _layout(text: str) -> tuple[str, int]:
     return max(layouts, key=lambda layout: layout[0])[1:]
 
 
-def _worksheets(path: Path, content: bytes) -> dict[str, pd.DataFrame]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+def _worksheets(path: Path, content: bytes) -> dict[str, Grid]:
+    from python_calamine import (
+        CalamineError,
+        CalamineWorkbook,
+        MergedCellsNotSupported,
+        SheetVisibleEnum,
+    )
+
+    def grid_of(name: str) -> Grid:
+        try:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+            ranges = sheet.merged_cell_ranges
+        except MergedCellsNotSupported:
+            sheet, ranges = book.get_sheet_by_name(name, load_merged_cells=False), []
+        rows = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+        cells = pd.DataFrame(rows, index=range(1, len(rows) + 1), dtype=str)
+        merged = [(slice(a[0] + 1, b[0] + 1), slice(a[1], b[1])) for a, b in ranges]
+        return Grid(cells, merged=merged)
 
     try:
         if zipfile.is_zipfile(io.BytesIO(content)):
-            _check_unpacked_size(path, content)
+            _check_archive(path, content)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-
-        def rows_of(name: str) -> Sequence[Sequence[object]]:
-            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-            return sheet.to_python(skip_empty_area=False)
-
         return {
-            sheet.name: pd.DataFrame(
-                [[_as_text(cell) for cell in row] for row in rows_of(sheet.name)],
-                dtype=str,
-            )
+            sheet.name: grid_of(sheet.name)
             for sheet in book.sheets_metadata
             if sheet.visible == SheetVisibleEnum.Visible
         }
@@ -116,19 +160,42 @@ def _worksheets(path: Path, content: bytes) -> dict[str, pd.DataFrame]:
         ) from None
 
 
-def _check_unpacked_size(path: Path, content: bytes) -> None:
+def _check_archive(path: Path, content: bytes) -> None:
+    """Refuse what would exhaust the memory, or could not be read as it shows."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         entries = archive.infolist()
         size = sum(entry.file_size for entry in entries)
         _check_limit(path, size, limits.SHEET_BYTES, "bytes when unpacked")
         for entry in entries:
             with archive.open(entry) as part:
-                corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', part.read(4096))
-            if corner:
-                columns = sum((c - 64) * 26**power for power, c in enumerate(corner[1][::-1]))
-                _check_limit(path, columns * int(corner[2]), limits.SHEET_CELLS, "cells")
+                used_range = _USED_RANGE.findall(part.read(4096))
+            # Formatting whole rows or columns stretches the used range, but only values count.
+            if _area(used_range) > limits.SHEET_CELLS:
+                filled = _CELL_WITH_VALUE.findall(archive.read(entry))
+                _check_limit(path, _area(filled), limits.SHEET_CELLS, "cells")
+            if entry.filename == "content.xml" and _ODS_CELL_MERGED_DOWN.search(
+                archive.read(entry)
+            ):
+                raise BagwiseError(
+                    f"{path} has cells that are merged over several rows, which cannot be read "
+                    "from an OpenDocument file. Save it as .xlsx."
+                )
+
+
+def _area(references: Sequence[tuple[bytes, bytes]]) -> int:
+    """How many cells lie between A1 and the farthest of these column letters and row numbers."""
+    letters = max((column for column, _ in references), key=lambda c: (len(c), c), default=b"")
+    columns = sum((letter - 64) * 26**power for power, letter in enumerate(letters[::-1]))
+    return columns * max((int(row) for _, row in references), default=0)
 
 
 def _as_text(cell: object) -> str:
-    """Workbooks store every number as a float, also an ID such as 49."""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    """Workbooks store every number as a float, also an ID such as 49.
+
+    A number that may have lost digits is written as Excel shows it, so that it is not taken for
+    an exact ID.
+    """
+    if not (isinstance(cell, float) and cell.is_integer()):
+        return str(cell)
+    is_exact = abs(cell) < _EXACT_IN_EXCEL or (abs(cell) < 2**53 and cell % 10)
+    return str(int(cell)) if is_exact else f"{cell:.14E}"

@@ -60,6 +60,7 @@ class Femur(Task):
     instance_kind = "features"
     default_model = "mil-forest"
     default_settings: ClassVar = {"zeta": "optimize"}
+    uses_masks: ClassVar[bool] = True
 
     levels: Annotated[int, Field(ge=1, le=64)] = 12
     rings: Annotated[int, Field(ge=1, le=8)] = 2

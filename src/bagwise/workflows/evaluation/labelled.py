@@ -11,7 +11,7 @@ import numpy as np
 from bagwise.data.labels import encode_labels
 from bagwise.errors import BagwiseError
 from bagwise.io.labels.columns import HEADINGS
-from bagwise.io.labels.sheet import Labels
+from bagwise.io.labels.sheet import JoinedLabels
 from bagwise.io.labels.yes_no import truth_of
 from bagwise.io.tables.table import find_column, read_table
 from bagwise.stats.assessment import Assessment, score
@@ -43,7 +43,7 @@ class LabelledPredictions:
 
     kind: Literal["binary", "multiclass", "multilabel"]
     table: PredictionTable
-    labels: Labels
+    labels: JoinedLabels
     kept: np.ndarray
     decisions: Decisions
     overall: Arrays
@@ -105,7 +105,7 @@ def label_predictions(
     return _binary(table, labels, sheet)
 
 
-def _joined(table: PredictionTable, sheet: PathLike, columns: Columns) -> Labels:
+def _joined(table: PredictionTable, sheet: PathLike, columns: Columns) -> JoinedLabels:
     """The model's positive class is the sheet's too, unless the sheet says yes and no instead."""
     positive = table.model.positive if table.model else None
     if positive is None or columns.positive is not None:
@@ -131,7 +131,7 @@ def _completed(columns: Columns, table: PredictionTable, sheet: PathLike) -> Col
     return replace(columns, classes=tuple(names)) if len(names) > 2 else columns
 
 
-def _binary(table: PredictionTable, labels: Labels, sheet: PathLike) -> LabelledPredictions:
+def _binary(table: PredictionTable, labels: JoinedLabels, sheet: PathLike) -> LabelledPredictions:
     values, positive = np.asarray(labels.y).tolist(), labels.pos_label
     if positive is None:
         raise BagwiseError(
@@ -166,7 +166,7 @@ def _binary(table: PredictionTable, labels: Labels, sheet: PathLike) -> Labelled
     )
 
 
-def _multilabel(table: PredictionTable, labels: Labels) -> LabelledPredictions:
+def _multilabel(table: PredictionTable, labels: JoinedLabels) -> LabelledPredictions:
     task = table.model.task if table.model else None
     targets = encode_labels(labels.y, None, (task_class(task) if task else Task).names_any)[1]
     kept, rows, decisions = _scorable(table, labels, targets[:, 0])
@@ -190,7 +190,7 @@ def _multilabel(table: PredictionTable, labels: Labels) -> LabelledPredictions:
     )
 
 
-def _multiclass(table: PredictionTable, labels: Labels) -> LabelledPredictions:
+def _multiclass(table: PredictionTable, labels: JoinedLabels) -> LabelledPredictions:
     names, values = list(table.outputs), np.asarray(labels.y).tolist()
     numbers = {}
     for value in set(values):
@@ -217,7 +217,7 @@ def _multiclass(table: PredictionTable, labels: Labels) -> LabelledPredictions:
 
 
 def _scorable(
-    table: PredictionTable, labels: Labels, y_true: np.ndarray
+    table: PredictionTable, labels: JoinedLabels, y_true: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, Decisions]:
     """Which labelled scans can be scored, their places in the table, and their decisions."""
     kept = ~table.refused[labels.bags] & ~np.isnan(y_true)

@@ -11,7 +11,8 @@ import pandas as pd
 from bagwise.errors import BagwiseError
 from bagwise.io.identifiers import Identity
 from bagwise.io.labels.yes_no import truth_of
-from bagwise.io.tables.table import find_column, heading_key, read_table, to_numbers
+from bagwise.io.tables.numbers import check_row_names, to_numbers
+from bagwise.io.tables.table import find_column, heading_key, read_table
 from bagwise.io.tables.writing import unguard
 from bagwise.workflows.answers import Answer, ModelFacts
 from bagwise.workflows.results import Run, read_run
@@ -129,8 +130,7 @@ def required_column(table: pd.DataFrame, name: str, path: Path) -> str:
 
 def scan_names(table: pd.DataFrame, path: Path) -> pd.Series:
     names = table[find_column(table, "scan", "bag", "id") or required_column(table, "scan", path)]
-    if (blank := names == "").any():
-        raise BagwiseError(f"{path}, row {blank.idxmax()}: the scan has no name. Fill it in.")
+    check_row_names(names, path)
     return unguarded(names)
 
 

@@ -5,8 +5,8 @@ import pandas as pd
 
 from bagwise.errors import BagwiseError
 from bagwise.io.identifiers import natural_key
-from bagwise.io.labels.columns import named_column
-from bagwise.io.tables.table import to_numbers
+from bagwise.io.tables.numbers import to_numbers
+from bagwise.io.tables.table import named_column
 from bagwise.utils.files import PathLike
 
 MOST_SUBGROUPS = 50
