@@ -25,7 +25,7 @@ def find_artifact(slices: Sequence[np.ndarray], masks: np.ndarray) -> str | None
         return _STREAKS
     areas = masks.sum(axis=(1, 2))
     # Toward the vertex the scalp slants through a slice, which smears it too.
-    upright = np.flatnonzero(areas > 0.8 * areas.max())
+    upright = np.flatnonzero(areas > 0.8 * areas.max()).tolist()
     ghosted = sum(_ghosted_share(slices[index]) > _GHOSTED_SHARE for index in upright)
     return _MOTION if ghosted >= min(2, len(upright)) else None
 

@@ -42,12 +42,13 @@ class Tissues:
         that mask count.
         """
         near_bone = cv2.dilate(self.bone, self._disc(_NEAR_BONE_MM))
-        cavity = np.zeros_like(self.core)
+        cavity = np.zeros(self.core.shape, np.uint8)
         for rim in cv2.findContours(self.core, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
             outlined_mm2 = -cv2.contourArea(rim, oriented=True) * self._pixel_mm**2
             columns, rows = rim[:, 0].T
             if outlined_mm2 > _SMALLEST_PART_MM2 and near_bone[rows, columns].mean() > share:
-                part = cv2.drawContours(np.zeros_like(cavity), [rim], -1, 1, cv2.FILLED)
+                part = np.zeros_like(cavity)
+                cv2.drawContours(part, [rim], -1, 1, cv2.FILLED)
                 if touching is None or (part & touching).any():
                     cavity |= part
         return cavity
@@ -65,7 +66,7 @@ def cavity_mask(slices: np.ndarray, window: Window) -> np.ndarray:
     for image, cavity in zip(slices, mask, strict=True):
         tissues = Tissues(image, window, _HEAD_MM / slices.shape[-1])
         cavity[:] = tissues.enclosed()
-        cavity |= cv2.dilate(cavity, disc(1)) & tissues.soft
+        cavity |= cv2.dilate(cavity, disc(1)) * tissues.soft
     return mask
 
 

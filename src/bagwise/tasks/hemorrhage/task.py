@@ -57,9 +57,9 @@ class Hemorrhage(Slices):
         instances = self._slabs(scan, volume, brain.slices)
         spans = instances.spans[instances.relevant]
         slabs = [
-            np.mean(
-                [resampled(image, spacing) for image in volume.pixels[start:stop]], 0, np.float32
-            )
+            np.array(
+                [resampled(image, spacing) for image in volume.pixels[start:stop]], np.float32
+            ).mean(axis=0)
             for start, stop in spans
         ]
         masks = brain.masks[(spans.sum(axis=1) - 1) // 2 - brain.slices.start]
