@@ -1,8 +1,9 @@
 import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import Image, ImageOps
 
 from bagwise import RefusedScanError, read_scans
 from tests.support.dicom import only_scan, phantom
@@ -87,3 +88,60 @@ def test_a_bad_picture_is_named(tmp_path, spoil, cause):
     spoil(write(tmp_path, GREY, "{}.jpg")[4])
     with pytest.raises(RefusedScanError, match=cause):
         only_scan(tmp_path).read()
+
+
+HU = phantom(12)
+SIGNED_16_BIT = {"axes": "ZYX", "cf": 0, "c0": -32768.0, "c1": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "expected"),
+    [
+        (HU, {"byteorder": ">", "compression": "zlib"}, HU),
+        (HU.astype(np.float32), {"byteorder": ">", "compression": "lzw"}, HU),
+        (DEEP, {"byteorder": ">", "compression": "zlib", "predictor": True}, DEEP),
+        (255 - GREY, {"photometric": "miniswhite"}, GREY),
+        (65535 - DEEP, {"photometric": "miniswhite"}, DEEP),
+        (HU, {"photometric": "miniswhite"}, HU),
+        (255 - GREY, {"colormap": np.uint16([np.arange(255, -1, -1) * 257] * 3)}, GREY),
+        (DEEP, {"imagej": True, "byteorder": ">", "metadata": SIGNED_16_BIT}, HU),
+        (DEEP, {"imagej": True, "byteorder": ">", "truncate": True}, DEEP),
+    ],
+)
+def test_a_tiff_gives_its_true_values_and_never_a_part_of_them(tmp_path, stored, options, expected):
+    tifffile.imwrite(path := tmp_path / "ct.tif", stored, **options)
+    assert_array_equal(only_scan(path).pixels(), expected)
+    whole = path.read_bytes()
+    for kept in (0.3, 0.6, 0.9):
+        path.write_bytes(whole[: int(kept * len(whole))])
+        with pytest.raises(RefusedScanError, match="damaged"):
+            only_scan(path).read()
+
+
+def test_a_tiff_s_channels_are_not_taken_for_slices(tmp_path):
+    stack = DEEP.reshape(6, 2, *DEEP.shape[1:])
+    tifffile.imwrite(tmp_path / "ct.tif", stack, imagej=True, metadata={"axes": "ZCYX"})
+    with pytest.raises(RefusedScanError, match="channels"):
+        only_scan(tmp_path).read()
+
+
+def test_a_stack_among_single_slices_is_refused(tmp_path):
+    tifffile.imwrite(write(tmp_path, DEEP, "{}.tif")[4], DEEP)
+    with pytest.raises(RefusedScanError, match=r"5\.tif has several pages"):
+        only_scan(tmp_path).read()
+
+
+def test_an_animated_png_is_refused(tmp_path):
+    first, *rest = map(Image.fromarray, GREY)
+    first.save(tmp_path / "ct.png", save_all=True, append_images=rest)
+    with pytest.raises(RefusedScanError, match="animated"):
+        only_scan(tmp_path).read()
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_picture_is_turned_as_a_viewer_shows_it(tmp_path, suffix, orientation):
+    picture = Image.fromarray(GREY[0])
+    picture.getexif()[274] = orientation
+    picture.save(tmp_path / f"1.{suffix}", exif=picture.getexif(), quality=100)
+    assert_allclose(only_scan(tmp_path).pixels()[0], ImageOps.exif_transpose(picture), atol=2)

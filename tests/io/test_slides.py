@@ -95,3 +95,35 @@ def test_only_tiled_or_large_tiffs_need_the_extra(tmp_path, monkeypatch):
     np.testing.assert_array_equal(pixels_of(tmp_path / "lzw.tif"), IMAGE)
     with pytest.raises(BagwiseError, match=r"\[slides\]"):
         read_slides(tmp_path / "tiles.tif")
+
+
+@pytest.mark.parametrize("suffix", ["scn", "mrxs", "vsi"])
+def test_a_scanner_s_overview_picture_is_never_tiled(tmp_path, suffix):
+    Image.fromarray(IMAGE).save(tmp_path / f"a.{suffix}", "JPEG" if suffix == "mrxs" else "TIFF")
+    (tmp_path / "b.7z").touch()
+    slide, archive = read_slides(tmp_path)
+    assert (slide.id, f"{suffix.upper()} format" in slide.refusal) == ("a", True)
+    assert "(7z)" in archive.refusal
+
+
+@pytest.mark.parametrize("tile", [None, (32, 32)])
+@pytest.mark.parametrize(
+    ("size", "unit"),
+    [(0.25, None), (0.25, "µm"), (250, "nm"), (0.00025, "mm"), (2.5e-5, "cm"), (2.5e-7, "m")],
+)
+def test_an_ome_pixel_size_is_read_in_its_unit(tmp_path, tile, size, unit):
+    stated = {"PhysicalSizeX": size} | ({"PhysicalSizeXUnit": unit} if unit else {})
+    tifffile.imwrite(tmp_path / "a.ome.tif", IMAGE, tile=tile, metadata=stated)
+    assert read_slides(tmp_path)[0].spacing == pytest.approx((0.00025, 0.00025))
+
+
+@pytest.mark.parametrize("tile", [None, (32, 32)])
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_ycbcr_is_converted_or_refused(tmp_path, tile, compression):
+    stored = np.asarray(Image.fromarray(IMAGE).convert("YCbCr"))
+    options = {"tile": tile, "compression": compression, "subsampling": (1, 1)}
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="ycbcr", **options)
+    if compression and not tile:
+        np.testing.assert_allclose(pixels_of(tmp_path), IMAGE, atol=4)
+    else:
+        assert "YCBCR" in read_slides(tmp_path)[0].refusal

@@ -3,8 +3,8 @@
 from bagwise.errors import RefusedScanError
 
 SLICES = 10_000
-PIXELS_A_SLICE = 4096 * 4096
-PIXELS_A_SCAN = 2**31
+PIXELS_PER_SLICE = 4096 * 4096
+PIXELS_PER_SCAN = 2**31
 DEFLATED_BYTES = 2**30
 ZIP_BYTES = 10**12
 ZIP_ENTRY_BYTES = 2**32
@@ -18,8 +18,8 @@ def check_size(slices: int, rows: int, columns: int) -> None:
         raise RefusedScanError("It holds no pixels. Export it again.")
     for count, limit, what in (
         (slices, SLICES, "slices"),
-        (rows * columns, PIXELS_A_SLICE, "pixels a slice"),
-        (slices * rows * columns, PIXELS_A_SCAN, "pixels in all"),
+        (rows * columns, PIXELS_PER_SLICE, "pixels a slice"),
+        (slices * rows * columns, PIXELS_PER_SCAN, "pixels in all"),
     ):
         if count > limit:
             raise RefusedScanError(

@@ -14,7 +14,8 @@ from bagwise.io.discovery.folder_names import VIEWER_FOLDER
 from bagwise.io.discovery.naming import Name, ScanFiles, common_path
 from bagwise.io.discovery.tree import File, Parts
 from bagwise.io.identifiers import patient_key, without_extension
-from bagwise.io.pictures import group_pictures, page_count, picture_scan
+from bagwise.io.pictures.pixels import page_count
+from bagwise.io.pictures.scan import group_pictures, picture_scan
 from bagwise.io.scan import Scan, Volume
 from bagwise.io.volumes.cases import Case, cases_of
 from bagwise.io.volumes.scan import open_volume, volume_scan

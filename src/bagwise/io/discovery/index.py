@@ -8,6 +8,7 @@ from bagwise.io.dicom.records import Header
 from bagwise.io.discovery import index_cache
 from bagwise.io.discovery.archives import archive_format
 from bagwise.io.discovery.tree import File
+from bagwise.io.pictures.pixels import TIFF_SIGNATURES
 from bagwise.io.volumes.scan import VOLUME_SUFFIXES, format_by_content
 from bagwise.utils.parallel import parallel_map
 from bagwise.utils.progress import track
@@ -15,7 +16,7 @@ from bagwise.utils.progress import track
 _FILES_PER_BATCH = 250
 # Below this, starting processes would take longer than they save.
 _FEWEST_FOR_PROCESSES = 4000
-_PICTURE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PICTURE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", *TIFF_SIGNATURES)
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 # The groups 0002 and 0008, with which a data set without a preamble begins.
 _DATA_SET_STARTS = (b"\x02\0", b"\x08\0", b"\0\x08")

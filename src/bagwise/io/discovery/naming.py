@@ -110,7 +110,7 @@ class _Namer:
     def _holds_only(self, place: Parts, scan: ScanFiles) -> bool:
         return all(other is scan for other in self._holders.get(place, ()))
 
-    def _is_patient_s(self, folder: Parts) -> bool:
+    def _is_patient_folder(self, folder: Parts) -> bool:
         """Whether the folder is named after the one patient whose scans it holds."""
         inside = folder if len(folder) >= self._root else self._tree.path
         patients = self._patients.get(inside, set())
@@ -135,13 +135,15 @@ class _Namer:
         upwards, folder = [], self._tree.path
         while len(folder) > 1 and not is_collection(folder[-1]):
             upwards.append(folder)
-            is_wanted = is_generic(folder[-1], scan.descriptions) or self._is_patient_s(folder[:-1])
+            is_wanted = is_generic(folder[-1], scan.descriptions) or self._is_patient_folder(
+                folder[:-1]
+            )
             if not (is_wanted and is_only_study_beside(Path(*folder))):
                 break
             folder = folder[:-1]
-        patient_s = [place for place in reversed(upwards) if self._is_patient_s(place)]
+        patient_folders = [place for place in reversed(upwards) if self._is_patient_folder(place)]
         telling = [p for p in (*below, *upwards) if not is_generic(p[-1], scan.descriptions)]
-        return next(iter([*patient_s, *telling, *reversed(upwards), *below]), None)
+        return next(iter([*patient_folders, *telling, *reversed(upwards), *below]), None)
 
     def choices(self, scan: ScanFiles, home: Parts | None) -> Iterator[str]:
         """Possible IDs, the best first."""
@@ -159,7 +161,7 @@ class _Namer:
     def _start_of_name(self, home: Parts) -> int:
         """One of a patient's several studies is named with the patient's folder."""
         start = len(home) - 1
-        if start > 1 and self._is_patient_s(home[:-1]):
+        if start > 1 and self._is_patient_folder(home[:-1]):
             return start - 1
         if is_counter(home[-1]):
             for above in range(start - 1, 0, -1):

@@ -1,5 +1,6 @@
 """Decoding a slide from top to bottom, in bands, so that a large one is never held twice."""
 
+import html
 import re
 import struct
 import zlib
@@ -18,6 +19,19 @@ ORDINARY_PIXELS = 80_000_000
 MOST_PIXELS_AT_ONCE = 450_000_000
 MOST_PIXELS = 10**11
 _BAND_BYTES = 2**24
+_PHOTOMETRIC, _YCBCR = 262, 6
+_YCBCR_DECODERS = ("JPEG", "OJPEG", "ALT_JPEG", "JPEG_LOSSY")
+_MICRONS = {
+    "pm": 1e-6,
+    "Å": 1e-4,
+    "nm": 1e-3,
+    "µm": 1,
+    "μm": 1,
+    "um": 1,
+    "mm": 1e3,
+    "cm": 1e4,
+    "m": 1e6,
+}
 _RETILE = "Save it as a tiled 8-bit RGB TIFF."
 # imagecodecs' errors are RuntimeErrors, and a damaged header gives any of the others.
 DECODING_ERRORS = (
@@ -58,6 +72,13 @@ def open_level(file: IO[bytes], shrink: float = 1) -> Iterator[Level]:
         yield _whole_level(image, file, shrink)
 
 
+def unread_format(name: str) -> str:
+    return (
+        f"It is a slide in the {name} format, which is not read: its first picture may be only an "
+        "overview. Export it from its viewer as a tiled 8-bit RGB TIFF."
+    )
+
+
 def _open(file: IO[bytes], formats: tuple[Any, ...]) -> ImageFile.ImageFile | None:
     for kind in formats:
         file.seek(0)
@@ -70,6 +91,9 @@ def _open(file: IO[bytes], formats: tuple[Any, ...]) -> ImageFile.ImageFile | No
 
 def _is_ordinary_tiff(image: Any) -> bool:
     if image is None or image.is_animated or TiffImagePlugin.TILEWIDTH in image.tag_v2:
+        return False
+    # Pillow converts YCbCr only when libtiff decodes it, and uncompressed data never get there.
+    if image.tag_v2.get(_PHOTOMETRIC) == _YCBCR and image.info["compression"] == "raw":
         return False
     return image.width * image.height <= ORDINARY_PIXELS
 
@@ -134,6 +158,8 @@ def _png_data(file: IO[bytes], start: int) -> Iterator[bytes]:
 
 
 def _tiff_level(tiff: Any, shrink: float) -> Level:
+    if tiff.is_scn or tiff.is_bif:
+        raise RefusedScanError(unread_format("Leica SCN" if tiff.is_scn else "Ventana BIF"))
     series = tiff.series[0]
     if series.axes not in ("YXS", "YX"):
         raise RefusedScanError(f"It is a stack, or has separate colour planes. {_RETILE}")
@@ -145,7 +171,9 @@ def _tiff_level(tiff: Any, shrink: float) -> Level:
     fine_enough = [page for page in pages if full.imagewidth / page.imagewidth <= 1.01 * shrink]
     page = min(fine_enough or [full], key=lambda page: page.imagewidth)
     colours = page.photometric.name
-    decoded_as_rgb = colours == "RGB" or (colours == "YCBCR" and page.compression != 1)
+    decoded_as_rgb = colours == "RGB" or (
+        colours == "YCBCR" and page.compression.name in _YCBCR_DECODERS
+    )
     if page.dtype != np.uint8 or not (decoded_as_rgb or colours == "MINISBLACK"):
         raise RefusedScanError(f"Its pixels are {page.dtype} {colours}. {_RETILE}")
     if page.is_contiguous and not page.is_tiled:
@@ -190,9 +218,15 @@ def _on_glass(band: np.ndarray) -> np.ndarray:
 
 def _microns(description: object, resolution: Any, unit: int | None) -> float | None:
     """The pixel size that a TIFF states, unless it is a printer's such as 300 dpi."""
-    stated = re.search(r'(?:MPP = |PhysicalSizeX=")(\d+\.?\d*)', str(description))
-    if stated:
-        size = float(stated[1])
+    text = str(description)
+    if stated := re.search(r"""(?:MPP = |PhysicalSizeX=["'])(\d*\.?\d+([eE][-+]?\d+)?)""", text):
+        named = re.match(
+            r"""[^>]*?PhysicalSizeXUnit=["'](.*?)["']""",
+            text[text.rfind("<", 0, stated.start()) + 1 :],
+        )
+        # Pillow reads the UTF-8 of a description as Latin-1.
+        unit_name = html.unescape(named[1]).replace("Âµ", "µ").replace("Î¼", "µ") if named else "µm"
+        size = float(stated[1]) * _MICRONS.get(unit_name, 0)
     else:
         pixels, units = resolution if isinstance(resolution, tuple) else (resolution or 0, 1)
         size = {2: 25_400, 3: 10_000}.get(unit or 2, 0) * units / float(pixels or np.inf)

@@ -5,20 +5,35 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from bagwise.errors import BagwiseError, RefusedScanError
-from bagwise.io.discovery.candidates import UnreadableScan
+from bagwise.io.discovery.archives import archive_format
+from bagwise.io.discovery.candidates import Candidate, archive_candidates, unreadable
 from bagwise.io.discovery.naming import Name, ScanFiles, name_scans
 from bagwise.io.discovery.scans import Scans
 from bagwise.io.discovery.tree import File, fingerprint, walk
 from bagwise.io.identifiers import natural_key
 from bagwise.io.scan import Scan, Volume
-from bagwise.io.slides.pixels import DECODING_ERRORS, Level, open_level
+from bagwise.io.slides.pixels import DECODING_ERRORS, Level, open_level, unread_format
 from bagwise.utils.files import PathLike
 
-_SLIDE_NAME = re.compile(r"\.(png|jpe?g|bmp|tiff?|btf|svs|ndpi|scn|mrxs|czi|vsi)$", re.I)
+_UNREAD_FORMATS = {
+    "scn": "Leica SCN",
+    "mrxs": "3DHISTECH MRXS",
+    "vsi": "Olympus VSI",
+    "czi": "Zeiss CZI",
+    "bif": "Ventana BIF",
+    "vms": "Hamamatsu VMS",
+    "vmu": "Hamamatsu VMU",
+    "isyntax": "Philips iSyntax",
+    "svslide": "Sakura",
+}
+_SLIDE_NAME = re.compile(
+    rf"\.(png|jpe?g|bmp|tiff?|btf|svs|ndpi|{'|'.join(_UNREAD_FORMATS)})$", re.I
+)
 _PREVIEW = 4096
 
 
@@ -59,23 +74,21 @@ def read_slides(path: PathLike) -> Scans:
     """Find the images in a folder, zip or file, for the `tiles` task. Only headers are read."""
     tree = walk(path)
     files = [file for file in tree.files if _SLIDE_NAME.search(file.parts[-1])]
-    if not files:
+    candidates = [Candidate(ScanFiles([file.parts]), partial(_slide, file)) for file in files]
+    candidates += archive_candidates([f for f in tree.files if archive_format(f.parts[-1], b"")])
+    candidates += [
+        Candidate(ScanFiles([parts]), partial(unreadable, why))
+        for parts, why in tree.closed.items()
+    ]
+    if not candidates:
         raise BagwiseError(
             f"There are no images in {path}: none of its {len(tree.files):,} files is a PNG, "
             "JPEG, BMP, TIFF or SVS. Check the path."
         )
-    names = name_scans(
-        [ScanFiles([parts]) for parts in [*(f.parts for f in files), *tree.closed]], tree
-    )
-    scans: list[Scan] = [_slide(file, name) for file, name in zip(files, names, strict=False)]
-    scans += [
-        UnreadableScan(
-            id=name.id, identifiers=name.identifiers, fingerprint=name.id, refusal=reason
-        )
-        for name, reason in zip(names[len(files) :], tree.closed.values(), strict=True)
-    ]
+    names = name_scans([candidate.files for candidate in candidates], tree)
+    scans = [candidate.build(name) for candidate, name in zip(candidates, names, strict=True)]
     scans.sort(key=lambda scan: natural_key(scan.id))
-    return Scans(tuple(scans), skipped=len(tree.files) - len(files))
+    return Scans(tuple(scans), skipped=len(tree.files) + len(tree.closed) - len(scans))
 
 
 def _slide(file: File, name: Name) -> Slide:
@@ -86,6 +99,8 @@ def _slide(file: File, name: Name) -> Slide:
         sources=(name.source_of(file) or "image",),
         file=file,
     )
+    if unread := _UNREAD_FORMATS.get(file.parts[-1].rpartition(".")[2].lower()):
+        return dataclasses.replace(slide, refusal=unread_format(unread))
     try:
         with slide.level() as (shape, _, microns):
             return dataclasses.replace(

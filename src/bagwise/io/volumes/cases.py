@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bagwise.io.identifiers import without_extension
-from bagwise.io.pictures import MASK_NAME
+from bagwise.io.pictures.scan import MASK_NAME
 from bagwise.io.volumes.scan import VolumeFile
 
 _RESAMPLED = re.compile(r"(_(Tilt|Eq|Crop)(_\d+)?)+$")

@@ -1,0 +1,1 @@
+"""Scans kept as one picture per slice, or as one TIFF file of many pages."""
