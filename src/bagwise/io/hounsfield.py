@@ -16,7 +16,7 @@ _SOFT_TISSUE = (-150, 170)
 # Only lung and the edges of a body lie between this and fat.
 _BODY_ABOVE = -550
 _AIR_TOLERANCE = 100
-_SAMPLED_SLICES, _SAMPLED_SIDE = 6, 48
+_SAMPLED_SLICES, _SAMPLED_SIDE = 6, 40
 _BONE_ABOVE = 300
 
 

@@ -45,9 +45,28 @@ def test_enhancement_decides_where_words_do_not(tmp_path, tags, enhanced):
     assert scan.notes[-1].endswith("contrast agent.")
 
 
-def test_a_later_phase_does_not_pass_for_plain(tmp_path):
-    write(tmp_path, head(vessels=350), 2, ContrastBolusAgent="Iohexol")
-    write(tmp_path, head(vessels=130), 3, ContrastBolusAgent="Iohexol")
+@pytest.mark.parametrize(
+    ("plain", "enhanced"),
+    [
+        ({"SeriesDescription": "be kontrasto"}, {}),
+        (
+            {"SeriesDescription": "PRE", "ContrastBolusAgent": "Iohexol"},
+            {"SeriesDescription": "POST CONTRAST", "ContrastBolusAgent": "Iohexol"},
+        ),
+    ],
+)
+def test_pixels_clear_a_plain_series_that_its_header_casts_doubt_on(tmp_path, plain, enhanced):
+    write(tmp_path, head(vessels=220), 2, **enhanced)
+    write(tmp_path, head(), 3, **plain)
+    scan = only_scan(tmp_path)
+    assert_array_equal(scan.pixels(), head())
+    assert not scan.contrast
+
+
+@pytest.mark.parametrize(("vessels", "time"), [(130, None), (80, "101900")])
+def test_a_later_phase_does_not_pass_for_plain(tmp_path, vessels, time):
+    write(tmp_path, head(vessels=350), 2, ContrastBolusAgent="Iohexol", AcquisitionTime="101500")
+    write(tmp_path, head(vessels=vessels), 3, ContrastBolusAgent="Iohexol", AcquisitionTime=time)
     assert only_scan(tmp_path).contrast
 
 

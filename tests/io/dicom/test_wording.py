@@ -16,6 +16,7 @@ PLAIN = [
         "2.5/5mm",
     ),
     *("PreContrast", "Brain post-op", "CRANEO SIN CONTRASTE", "Hjerne uten kontrast", "Head W 80"),
+    "Head (enhanced conversion)",
 ]
 ENHANCED = [
     *("HEAD W/WO POST CONTRAST", "CT HEAD W IV", "CTA HEAD W/O MAR", "WILLIS", "CRANE AVEC IV"),

@@ -75,7 +75,7 @@ def _rules(preference: SeriesPreference) -> list[tuple[str, Penalty]]:
     """In order, each rule keeps the series of the least penalty. The others lose for its reason."""
 
     def is_elsewhere(one: Candidate, rest: Sequence[Candidate]) -> bool:
-        # A series that names no body part may be this one's twin in another kernel.
+        # A series that names no body part may be this one in another kernel.
         return one.region == Region.OTHER and any(
             other.region == Region.WANTED
             or (other.region == Region.UNKNOWN and (one.sharp or not other.sharp))
@@ -200,8 +200,8 @@ def _look_for_anatomy(
             return False
         if _shared_length(best, rival) < 0.7 * max(_length(best), _length(rival)):
             return True
-        is_twin = rival.sharp or rival.has_contrast or _share_an_acquisition(best, rival)
-        return best.region != Region.WANTED and not is_twin
+        is_same_part = rival.sharp or rival.has_contrast or _share_an_acquisition(best, rival)
+        return best.region != Region.WANTED and not is_same_part
 
     def shows_anatomy(stack: Stack) -> bool:
         images = sampler.slices(stack, stack.heights[0], stack.heights[-1])
@@ -240,10 +240,9 @@ def _compare_enhancement(
     rivals = [
         rival
         for rival in _same_place(best, candidates)
-        if rival.contrast == best.contrast != Contrast.STATED
+        if _words_leave_doubt(best, rival)
         and bool(rival.sharp) == bool(best.sharp)
         and not _share_an_acquisition(best, rival)
-        and (best.contrast != Contrast.DENIED or _reconstruction(best) == _reconstruction(rival))
     ]
     enhanced, plain = set(), set()
     for rival in rivals:
@@ -252,7 +251,9 @@ def _compare_enhancement(
             for one, other, (first, second) in ((best, rival, pair), (rival, best, pair[::-1])):
                 if first.is_enhanced_beside(second, same_kernel=same_kernel):
                     enhanced.add(one)
-                    plain |= {other} if second.vessels < _NO_VESSELS else set()
+                    # A late phase is faint too, but only a plain scan comes before the injection.
+                    if second.vessels < _NO_VESSELS and not _is_later(other, one):
+                        plain.add(other)
     for candidate in plain:
         candidate.contrast = min(candidate.contrast, Contrast.UNSAID)
     for candidate in enhanced:
@@ -262,6 +263,21 @@ def _compare_enhancement(
             if _share_an_acquisition(best, candidate):
                 candidate.contrast = Contrast.STATED
     return bool(enhanced)
+
+
+def _words_leave_doubt(best: Candidate, rival: Candidate) -> bool:
+    if best.contrast == Contrast.POSSIBLE:
+        return rival.contrast == Contrast.POSSIBLE or _is_called_plain(best)
+    if best.contrast == Contrast.UNSAID:
+        described = wording.contrast_in_description(rival.stack.series.description)
+        return rival.contrast == Contrast.UNSAID or described == Contrast.POSSIBLE
+    are_alike = _reconstruction(best) == _reconstruction(rival)
+    return best.contrast == rival.contrast == Contrast.DENIED and are_alike
+
+
+def _is_later(first: Candidate, second: Candidate) -> bool:
+    one, other = first.stack.times, second.stack.times
+    return bool(one and other and one[0] > other[1])
 
 
 def _length(candidate: Candidate) -> float:

@@ -15,6 +15,7 @@ from bagwise.io.geometry import Turn
 from bagwise.io.hounsfield import (
     AIR,
     DARKER_THAN_TISSUE,
+    LOWEST,
     hu_offset,
     is_high_padding,
     lacks_soft_tissue,
@@ -33,7 +34,6 @@ _WRAPS_AT, _WRAP = 3072, 4096
 _DENSEST_BONE = 3000
 # Declared padding gets this value until the scan is known to be in HU, so that it is never air.
 _PADDING = _INT16.min
-_ANY_PADDING_BELOW = -2200
 _INTERCEPT_STEP = 1024
 # Intercepts of 1000 and 1024 are both common, and 24 HU would turn brain into blood.
 _INTERCEPT_TOLERANCE = 11
@@ -160,8 +160,8 @@ def _declared_padding(stored: np.ndarray, encoding: Encoding) -> np.ndarray | No
     if encoding.padding is None:
         return None
     low, high = encoding.padding
-    if high * encoding.slope + encoding.intercept < _ANY_PADDING_BELOW:
-        return None
+    if high * encoding.slope + encoding.intercept < LOWEST:
+        return None  # Such values become air whether they are declared or not.
     padding = (stored >= low) & (stored <= high)
     if not AIR + 100 < high * encoding.slope + encoding.intercept < _DENSEST_BONE:
         return padding

@@ -30,8 +30,10 @@ _BOTH_PHASES = (
     rf"(({_WITH}) ?(/|&|\+|and|und|et|y|e| ) ?({_WITHOUT})"
     rf"|({_WITHOUT}) ?(/|&|\+|and|und|et|y|e) ?({_WITH})|wwo)({_JOINED}({_AGENT}))?"
 )
-# Such as C-SPINE and C1, which are no C- or +C.
-_OTHER_C = r"c[ -]?spine|c-[a-z]{2,}|c\d"
+# C-SPINE and C1 are no C- or +C, and converters name DICOM's enhanced format in the description.
+_FALSE_FRIENDS = (
+    r"c[ -]?spine|c-[a-z]{2,}|c\d|enhanced (conver|multi|dicom)\w*|(legacy|converted) enhanced"
+)
 _DENIAL = (
     rf"({_WITHOUT}){_JOINED}({_AGENT})|({_STEM})(s[iı]z| free| nelkul)|plain|nat[iy][vfw]\w*"
     r"|натив\w*|n[ce]ct|blanco|simple|basale|spc|[ck] ?-(?! ?\w)|c-|-c"
@@ -92,7 +94,7 @@ def contrast_in_description(description: str) -> Contrast:
     """A word such as `without` denies only what it stands before: `CTA W/O MAR` has contrast."""
     if not description:
         return Contrast.UNSAID
-    text = _whole(_OTHER_C).sub(" ", folded(description))
+    text = _whole(_FALSE_FRIENDS).sub(" ", folded(description))
     # `W/WO` is the name of the whole study, which is often copied to each series.
     text = _whole(_BOTH_PHASES).sub(" ", text)
     text, denials = _whole(_DENIAL).subn(" ", text)
