@@ -67,7 +67,11 @@ def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
     if "ContrastBolusAgentSequence" in raw:
         meaning = elements.code_meaning(parsed.dataset, "ContrastBolusAgentSequence")
         raw["ContrastBolusAgentSequence"] = (meaning.strip() or "yes").encode()
-    encoding = _series(tuple(map(raw.get, _OF_SERIES)), parsed.syntax, details)[1]
+
+    def series_of(values: Raw) -> tuple[Series, Encoding]:
+        return _series(tuple(map(values.get, _OF_SERIES)), parsed.syntax, details)
+
+    series, encoding = series_of(raw)
     compressed = parsed.length == elements.UNDEFINED_LENGTH
     is_whole = compressed or _is_whole(parsed, encoding, file.size, stream, has_preamble)
     offset = parsed.offset if is_whole else None
@@ -83,7 +87,7 @@ def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
     frames = tuple(
         Frame(
             study,
-            *_series(tuple(map(values.get, _OF_SERIES)), parsed.syntax, details),
+            *((series, encoding) if values is raw else series_of(values)),
             index,
             offset,
             compressed,
