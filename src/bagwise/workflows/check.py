@@ -14,7 +14,7 @@ from bagwise.data.cache import digest
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.link_table import LINK_TABLE, write_link_table
 from bagwise.io.memory import within_memory
-from bagwise.io.pictures import PictureScan
+from bagwise.io.pictures.scan import PictureScan
 from bagwise.io.scan import Scan
 from bagwise.io.status import verdict
 from bagwise.io.tables.writing import write_csv

@@ -13,7 +13,7 @@ from bagwise.data.labels import encode_labels
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.features import is_feature_data
 from bagwise.io.identifiers import Identity
-from bagwise.io.pictures import PictureScan
+from bagwise.io.pictures.scan import PictureScan
 from bagwise.tasks.base import Task
 from bagwise.tasks.registry import TASK_NAMES, task_class, task_named_by
 from bagwise.utils.files import PathLike
