@@ -21,6 +21,9 @@ EXPORT = [
     ("X-17/baseline", {"PatientID": "X-17"}, "X-17"),
     ("X-18/baseline", {"PatientID": "X-18"}, "X-18/baseline"),
     ("X-18/control", {"PatientID": "X-18"}, "X-18/control"),
+    ("patient 3/study1/ct", {}, "patient 3"),
+    ("PAT004/study1", {"PatientID": "4"}, "PAT004/study1"),
+    ("PAT004/study2", {"PatientID": "4"}, "PAT004/study2"),
     ("Fakeman_T/ST000000", {"PatientName": "Fakeman^Testina"}, None),
     ("Mockley/visit", {"PatientName": "Mockley^Ed"}, None),
 ]
@@ -51,6 +54,18 @@ def test_an_id_is_the_same_however_data_is_given(
     ids.add(id_of(folder, shutil.make_archive(tmp_path / names[0], "zip", levels[1])))
     ids.add(id_of(folder, shutil.make_archive(tmp_path / "export", "zip", export, names[0])))
     assert ids == {expected or make_uid(folder)}
+
+
+def test_clashing_names_get_as_many_folders_as_tell_them_apart(tmp_path):
+    for folder in ("north/first", "north/second", "south/first", "south/other"):
+        write_series(tmp_path / "site" / folder, HU, key=folder)
+    for data in (tmp_path, tmp_path / "site"):
+        assert [scan.id for scan in read_scans(data)] == [
+            "north/first",
+            "other",
+            "second",
+            "south/first",
+        ]
 
 
 def test_results_beside_a_study_do_not_change_its_id(tmp_path):

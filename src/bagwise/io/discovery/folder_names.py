@@ -10,7 +10,8 @@ from bagwise.io.identifiers import without_extension
 VIEWER_FOLDER = re.compile(r"viewer|ihe_pdi|icons?|thumb|preview|resources|html|help", re.I)
 _STUDY_COUNTER = re.compile(r"ST[UD]?[-_]?\d+|STUDY\d{5,}")
 _SERIES_COUNTER = re.compile(r"S[ER]R?[-_]?\d+|(?i:series)[-_ ]?\d+")
-_PATIENT_COUNTER = re.compile(r"PAT?[-_]?\d+")
+_PATIENT_COUNTER = re.compile(r"PA\d+|PAT\d{5,}")
+_NUMBERED_PATIENT = re.compile(r"(patient|pat|pt|p|subject|subj|sub|case)[-_ ]?\d+", re.I)
 _UID_OR_DATE = re.compile(
     r"\d+(\.\d+){3,}|(19|20)\d\d([-_.]?\d\d){2}([-_ T]?\d{4,6})?|(\d\d[-_.]){2}(19|20)\d\d"
 )
@@ -32,11 +33,7 @@ def is_generic(name: str, descriptions: Iterable[str] = ()) -> bool:
         descriptions: What the headers call the scan's series. Exports name folders after it.
     """
     stem = without_extension(name)
-    if (
-        is_counter(stem)
-        or _PATIENT_COUNTER.fullmatch(stem)
-        or re.match(r"(?i)ct \D|unknown ", stem)
-    ):
+    if is_counter(stem) or is_patient_counter(stem) or re.match(r"(?i)ct \D|unknown ", stem):
         return True
     rest, dates = _UID_OR_DATE.subn(" ", stem)
     described = {word for text in descriptions for word in _words(text)}
@@ -54,6 +51,16 @@ def is_generic(name: str, descriptions: Iterable[str] = ()) -> bool:
 def is_counter(name: str) -> bool:
     """Whether an export numbered a patient's studies or series so, starting anew for each."""
     return bool(_STUDY_COUNTER.fullmatch(name) or _SERIES_COUNTER.fullmatch(name))
+
+
+def is_numbered_patient(name: str) -> bool:
+    """Whether a person named a patient's folder so. An export's counter starts anew on each CD."""
+    stem = without_extension(name)
+    return bool(_NUMBERED_PATIENT.fullmatch(stem) and not is_patient_counter(stem))
+
+
+def is_patient_counter(name: str) -> bool:
+    return bool(_PATIENT_COUNTER.fullmatch(name))
 
 
 def is_collection(name: str) -> bool:

@@ -12,7 +12,9 @@ from bagwise.io.discovery.folder_names import (
     is_collection,
     is_counter,
     is_generic,
+    is_numbered_patient,
     is_only_study_beside,
+    is_patient_counter,
 )
 from bagwise.io.discovery.tree import File, Parts, Tree
 from bagwise.io.identifiers import Identifiers, conceal, patient_key, without_extension
@@ -115,7 +117,7 @@ class _Namer:
         inside = folder if len(folder) >= self._root else self._tree.path
         patients = self._patients.get(inside, set())
         is_named = folder in self._private or patient_key(folder[-1]) in patients
-        return len(patients) == 1 and is_named
+        return len(patients) == 1 and (is_named or is_numbered_patient(folder[-1]))
 
     def home(self, scan: ScanFiles) -> Parts | None:
         """The folder or file that names the scan."""
@@ -167,7 +169,7 @@ class _Namer:
             for above in range(start - 1, 0, -1):
                 if is_collection(home[above]):
                     break
-                if not is_generic(home[above]) or home[above].startswith("PA"):
+                if not is_generic(home[above]) or is_patient_counter(home[above]):
                     return above
         return start
 

@@ -69,7 +69,6 @@ def _refusing_damage(source: str) -> Iterator[None]:
 
 
 def _single_page(stream: IO[bytes], source: str) -> tuple[np.ndarray, int]:
-    from imagecodecs import png_decode
     from PIL import Image
 
     stream.seek(_BIT_DEPTH_IN_PNG)
@@ -85,6 +84,8 @@ def _single_page(stream: IO[bytes], source: str) -> tuple[np.ndarray, int]:
         values = np.asarray(picture.convert("RGB") if is_indirect else picture)
         orientation = picture.getexif().get(_ORIENTATION_TAG, 1)
         if picture.format == "PNG" and is_deep and values.dtype == np.uint8:
+            from imagecodecs import png_decode
+
             stream.seek(0)
             values = png_decode(stream.read())  # Pillow keeps only the upper 8 bits of colour.
         return values, orientation
