@@ -12,9 +12,8 @@ import pytest
 import bagwise
 from bagwise.io.features import write_bags
 from bagwise.io.tables.writing import write_csv
-from bagwise.models.neural import bleed_net
 from bagwise.synthetic import femurs, heads, slides
-from bagwise.training import loop
+from bagwise.training import loop, trainer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,16 +22,18 @@ BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 @pytest.fixture(scope="module")
 def _short_training():
-    start = loop.Loop.__init__
+    start = loop.EpochLoop.__init__
 
-    def shortened(self, network, course, *others):
-        limits = {"epochs": 1} | ({"steps_a_scan": 1} if hasattr(course, "steps_a_scan") else {})
-        start(self, network, dataclasses.replace(course, **limits), *others)
+    def shortened(self, network, recipe, *others):
+        limits = {"epochs": 1} | (
+            {"steps_per_scan": 1} if hasattr(recipe, "steps_per_scan") else {}
+        )
+        start(self, network, dataclasses.replace(recipe, **limits), *others)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loop.Loop, "__init__", shortened)
+        patch.setattr(loop.EpochLoop, "__init__", shortened)
         # Workers would import the loop anew, at its full length.
-        patch.setattr(bleed_net, "has_cores_for_workers", lambda _: False)
+        patch.setattr(trainer, "has_cores_for_workers", lambda _: False)
         yield
 
 

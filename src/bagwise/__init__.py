@@ -1,41 +1,54 @@
 """Multiple-instance learning for medical imaging.
 
-Names are imported when first used, so that importing bagwise does not import PyTorch.
+    >>> scans = bagwise.read_scans("export")
+    >>> bagwise.load_model("starter").explain(scans[0]).probability
+    >>> bagwise.make_model("auto", task="hemorrhage").fit(scans, labels).save("model.bagwise")
+
+The model classes are in `bagwise.models`. Names are imported when first used, so that importing
+bagwise does not import PyTorch.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.utils.lazy import lazy_names
 from bagwise.version import __version__
 
 if TYPE_CHECKING:
+    from bagwise import models
+    from bagwise.data.dataset import Dataset
+    from bagwise.experiments import cross_validate
     from bagwise.io.features import read_bags
     from bagwise.io.slides.slide import read_slides
-    from bagwise.models.registry import load_model, make_model
+    from bagwise.models import Prediction, load_model, make_model
     from bagwise.tasks.reading import read_scans
-
-_HOMES = {
-    "load_model": "models.registry",
-    "make_model": "models.registry",
-    "read_bags": "io.features",
-    "read_scans": "tasks.reading",
-    "read_slides": "io.slides.slide",
-}
+else:
+    __getattr__, __dir__ = lazy_names(
+        __name__,
+        {
+            "Dataset": "data.dataset",
+            "Prediction": "models",
+            "cross_validate": "experiments",
+            "load_model": "models",
+            "make_model": "models",
+            "models": "models",
+            "read_bags": "io.features",
+            "read_scans": "tasks.reading",
+            "read_slides": "io.slides.slide",
+        },
+    )
 
 __all__ = [
     "BagwiseError",
+    "Dataset",
+    "Prediction",
     "RefusedScanError",
     "__version__",
+    "cross_validate",
     "load_model",
     "make_model",
+    "models",
     "read_bags",
     "read_scans",
     "read_slides",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'bagwise' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"bagwise.{_HOMES[name]}"), name)

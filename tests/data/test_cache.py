@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from bagwise import BagwiseError
-from bagwise.data import cache
 from bagwise.data.cache import cache_scans
 from bagwise.tasks.ct import Slices
+from bagwise.utils import hashing
 from bagwise.utils.files import cache_folder
 from tests.support.memory import scan_of
 
@@ -42,7 +42,7 @@ def test_other_pixels_settings_or_versions_are_cut_anew(monkeypatch):
     edited = scan_of(np.full((1, 8, 8), 80, np.int16), id=scan.id)
     assert (cache_scans([edited], TASK)[0].load() == 255).all()
     assert (cache_scans([scan], Slices(image_size=100, windows="0/40"))[0].load() == 255).all()
-    monkeypatch.setattr(cache, "__version__", "99")
+    monkeypatch.setattr(hashing, "__version__", "99")
     cache_scans([scan], TASK)
     assert len(scan.reads) == 3
 

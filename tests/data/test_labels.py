@@ -28,12 +28,12 @@ def encode(y, pos_label=None):
 )
 def test_two_classes_go_in_and_come_out_as_the_user_wrote_them(positive, negative, pos_label):
     y = [positive, negative, positive]
-    outputs, targets = encode(y, pos_label)
+    encoder, targets = encode(y, pos_label)
     assert targets.tolist() == [[1], [0], [1]]
     probabilities = np.array([[0.9], [0.1], [0.3]])
-    assert outputs.decide(probabilities, np.array([0.3])).tolist() == y
+    assert encoder.decode(probabilities, np.array([0.3])).tolist() == y
     column = sorted(y[:2]).index(positive)
-    assert outputs.class_probabilities(probabilities)[:, column].tolist() == [0.9, 0.1, 0.3]
+    assert encoder.class_probabilities(probabilities)[:, column].tolist() == [0.9, 0.1, 0.3]
 
 
 @pytest.mark.parametrize(
@@ -58,12 +58,12 @@ def test_unusable_labels_are_named(y, pos_label, message):
 
 
 def test_more_classes_have_a_finding_only_if_one_of_them_is_normal():
-    outputs, targets = encode(["normal", "edh", "sdh"])
-    assert outputs.negative == "normal"
+    encoder, targets = encode(["normal", "edh", "sdh"])
+    assert encoder.negative == "normal"
     assert targets.tolist() == [[0, 0, 1, 0], [1, 1, 0, 0], [1, 0, 0, 1]]
-    outputs, targets = encode(["a", "b", "c"])
+    encoder, targets = encode(["a", "b", "c"])
     assert np.isnan(targets[:, 0]).all()
-    assert outputs.explained(np.array([9, 0, 2, 1])) == 2
+    assert encoder.scored_output(np.array([9, 0, 2, 1])) == 2
 
 
 def test_a_blank_among_several_labels_is_unknown_and_never_a_no():
@@ -71,14 +71,14 @@ def test_a_blank_among_several_labels_is_unknown_and_never_a_no():
     np.testing.assert_array_equal(
         encode(table)[1], [[1, 1, NAN], [0, 0, 0], [NAN, 0, NAN], [NAN, NAN, NAN]]
     )
-    outputs, targets = encode(table.assign(hemorrhage=[NAN, 0, 1, 0]))
-    assert outputs.classes == ("epidural", "subdural", "hemorrhage")
+    encoder, targets = encode(table.assign(hemorrhage=[NAN, 0, 1, 0]))
+    assert encoder.classes == ("epidural", "subdural", "hemorrhage")
     assert targets[:, 0].tolist() == [1, 0, 1, 0]
 
 
 def test_the_classes_share_out_the_probability_of_any_finding():
-    outputs = encode_labels(["epidural", "none", "subdural"], None, lambda _: False)[0]
+    encoder = encode_labels(["epidural", "none", "subdural"], None, lambda _: False)[0]
     chances = np.array([[0.2, 0.6, 0.1, 0.2], [0.9, 0.1, 0.9, 0.2]])
     expected = [[0.15, 0.8, 0.05], [0.3, 0.1, 0.6]]
-    np.testing.assert_allclose(outputs.class_probabilities(chances), expected)
-    assert outputs.decide(chances, np.full(4, 0.5)).tolist() == ["none", "subdural"]
+    np.testing.assert_allclose(encoder.class_probabilities(chances), expected)
+    assert encoder.decode(chances, np.full(4, 0.5)).tolist() == ["none", "subdural"]

@@ -84,7 +84,7 @@ def test_finished_folds_are_reused_until_anything_changes(tmp_path, fits):
 
     (count, first), (again, second) = new_fits(), new_fits()
     assert (count, again) == (2, 0)
-    np.testing.assert_equal(vars(second), vars(first))
+    np.testing.assert_equal([*map(vars, second)], [*map(vars, first)])
     next(tmp_path.iterdir()).write_bytes(b"damaged")
     assert new_fits()[0] == 1
     assert new_fits(model=Centroid(random_state=1))[0] == 2
@@ -101,7 +101,7 @@ def test_workers_give_the_same_answers(monkeypatch, fits):
     monkeypatch.setattr("joblib.cpu_count", lambda: 2)
     there = cross_validate(clone(Centroid()), bags, y, folds=3)
     assert len(fits) == 3 + 1
-    np.testing.assert_equal(vars(there.answers), vars(here.answers))
+    np.testing.assert_equal([*map(vars, there.answers)], [*map(vars, here.answers)])
 
 
 def test_several_classes_and_several_labels():
@@ -112,4 +112,4 @@ def test_several_classes_and_several_labels():
     classes = cross_validate(Centroid(), bags, np.array(["c", "a", "b"])[y + 2 * second])
     labels = cross_validate(Centroid(), bags, pd.DataFrame({"a": y, "b": second}))
     assert classes.metrics(resamples=0)["accuracy"].value > 0.9
-    assert (labels.answers.called == np.column_stack([y, second])).mean() > 0.9
+    assert (labels.answers.indicator == np.column_stack([y, second])).mean() > 0.9

@@ -13,39 +13,41 @@ def overconfident(count, seed=0):
 
 
 def test_calibration_finds_the_true_line_and_skips_what_is_unknown():
-    logits, truth = overconfident(8000)
-    logits[:500], truth[500:1000] = np.nan, np.nan
-    decision, notes = Calibrator.fit(logits, truth, None)
-    assert (decision.slopes[0], decision.intercepts[0]) == pytest.approx((1 / 3, -1), rel=0.1)
-    assert (decision.thresholds.tolist(), notes, decision.is_calibrated) == ([0.5], [], True)
+    logits, y_true = overconfident(8000)
+    logits[:500], y_true[500:1000] = np.nan, np.nan
+    calibrator, notes = Calibrator.fit(logits, y_true, None)
+    assert (calibrator.slopes[0], calibrator.intercepts[0]) == pytest.approx((1 / 3, -1), rel=0.1)
+    assert (calibrator.thresholds.tolist(), notes, calibrator.is_calibrated) == ([0.5], [], True)
 
 
 def test_the_threshold_reaches_its_sensitivity_on_new_bags():
-    decision, _ = Calibrator.fit(*overconfident(4000), 0.95)
-    logits, truth = overconfident(20_000, seed=1)
-    found = decision.probabilities(logits[truth == 1]) >= decision.thresholds
+    calibrator, _ = Calibrator.fit(*overconfident(4000), 0.95)
+    logits, y_true = overconfident(20_000, seed=1)
+    found = calibrator.probabilities(logits[y_true == 1]) >= calibrator.thresholds
     assert found.mean() == pytest.approx(0.95, abs=0.015)
 
 
 def test_says_when_there_are_too_few_positives_for_the_sensitivity():
-    logits, truth = overconfident(60)
-    decision, (note,) = Calibrator.fit(logits, truth, 0.999)
-    assert note.startswith(f"{truth.sum():.0f} held-out positives can support")
-    assert (decision.probabilities(logits[truth == 1]) >= decision.thresholds).all()
+    logits, y_true = overconfident(60)
+    calibrator, (note,) = Calibrator.fit(logits, y_true, 0.999)
+    assert note.startswith(f"{y_true.sum():.0f} held-out positives can support")
+    assert (calibrator.probabilities(logits[y_true == 1]) >= calibrator.thresholds).all()
 
 
 def test_an_output_with_too_few_scans_stays_as_it_is():
-    logits, truth = overconfident(200)
+    logits, y_true = overconfident(200)
     rare = np.arange(200)[:, None] < 2
-    decision, (note,) = Calibrator.fit(np.hstack([logits] * 2), np.hstack([truth, rare]), 0.9)
+    calibrator, (note,) = Calibrator.fit(np.hstack([logits] * 2), np.hstack([y_true, rare]), 0.9)
     assert note.startswith("Too few scans to calibrate 1 of the outputs")
-    assert (decision.slopes[1], decision.intercepts[1], decision.thresholds[1]) == (1, 0, 0.5)
-    assert decision.slopes[0] < 0.6
+    assert (calibrator.slopes[1], calibrator.intercepts[1], calibrator.thresholds[1]) == (1, 0, 0.5)
+    assert calibrator.slopes[0] < 0.6
 
 
 def test_uncertainty_is_twice_the_chance_of_error_and_grows_with_the_spread():
-    decision = Calibrator.uncalibrated(1)
-    assert [decision.uncertainty(p, 0) for p in (0.1, 0.5, 0.8)] == pytest.approx([0.2, 1, 0.4])
+    calibrator = Calibrator.identity(1)
+    assert [calibrator.uncertainty(p, 0) for p in (0.1, 0.5, 0.8)] == pytest.approx([0.2, 1, 0.4])
     draws = np.random.default_rng(0).normal(2, 1.5, 100_000)
-    assert decision.uncertainty(expit(2), 1.5) == pytest.approx(2 * expit(-draws).mean(), abs=0.01)
-    assert 0 < decision.uncertainty(decision.probabilities(np.array([1e9]))[0], 0) < 1e-9
+    assert calibrator.uncertainty(expit(2), 1.5) == pytest.approx(
+        2 * expit(-draws).mean(), abs=0.01
+    )
+    assert 0 < calibrator.uncertainty(calibrator.probabilities(np.array([1e9]))[0], 0) < 1e-9

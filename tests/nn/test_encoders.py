@@ -12,9 +12,10 @@ from torch.nn.functional import max_pool2d
 
 from bagwise.nn.augment import augment
 from bagwise.nn.dropout import Dropout
-from bagwise.nn.encoders.base import NORMS, FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
+from bagwise.nn.encoders import FeatureEncoder, ImageEncoder, MeanAndMax, SmallCNN
 from bagwise.nn.encoders.chunks import on_cores
 from bagwise.nn.encoders.evidence import SmoothAlongScan
+from bagwise.nn.encoders.image import NORMS
 from bagwise.nn.encoders.paper_cnn import PaperCNN
 
 

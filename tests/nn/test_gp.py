@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.special import expit, log_expit
 from torch import nn
 
-from bagwise.nn.encoders.base import FeatureEncoder, ImageEncoder
+from bagwise.nn.encoders import FeatureEncoder, ImageEncoder
 from bagwise.nn.encoders.paper_cnn import PaperCNN
 from bagwise.nn.gp import Draws, Gaussian, SparseGP
 from bagwise.nn.network import Network, Stages

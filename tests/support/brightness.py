@@ -2,20 +2,18 @@
 
 import os
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from bagwise.data.cache import digest
-from bagwise.data.labels import LabelEncoder
+from bagwise.data.labels import BinaryEncoder
 from bagwise.models.base import BagClassifier
 from bagwise.models.calibration import Calibrator
 from bagwise.models.prediction import ModelOutput
 from bagwise.tasks.ct import Slices
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class Brightness(BagClassifier):
     """An instance scores by its share of light grey pixels, and a bag by its best instance.
 
@@ -64,19 +62,13 @@ class Brightness(BagClassifier):
     def _fit(self, data):
         return None
 
-    def _learned(self):
-        return {}
-
-    def _restore(self, learned):
-        pass
-
 
 def brightness_model(task=None, **settings):
     """Ready to predict."""
     model = Brightness(**settings)
     model.task_ = task or Slices(image_size=64, windows="40/80")
-    model.label_encoder_ = LabelEncoder("binary", ("bleed", "normal"), "bleed")
-    model.calibrator_ = Calibrator.uncalibrated(1)
+    model.label_encoder_ = BinaryEncoder(("bleed", "normal"), "bleed")
+    model.calibrator_ = Calibrator.identity(1)
     model.instance_shape_, model.training_digests_ = (1, 64, 64), frozenset()
     model.notes_, model.versions_ = [], {}
     return model

@@ -1,6 +1,6 @@
 """A tiny model and bags for it, to test what surrounds models."""
 
-from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import expit
@@ -9,12 +9,12 @@ from bagwise.models.base import BagClassifier
 from bagwise.models.prediction import ModelOutput
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class Centroid(BagClassifier):
     """Scores an instance by its projection on the difference of the classes' mean maxima."""
 
     name = "centroid"
     takes_several_outputs = True
+    stored: ClassVar = {"lines_": np.ndarray}
 
     def _fit(self, data):
         tops = np.array([bag.max(axis=0) for bag in data.bags])
@@ -33,12 +33,6 @@ class Centroid(BagClassifier):
             )
             for bag in bags
         ]
-
-    def _learned(self):
-        return {"lines": self.lines_}
-
-    def _restore(self, learned):
-        self.lines_ = learned["lines"]
 
 
 def planted_bags(count=60, *, shift=4.0, features=3, seed=0):

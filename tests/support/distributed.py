@@ -44,8 +44,8 @@ def main(folder):
     def command():
         train(folder / "bags.csv", own / "trained", model="att-mil", settings=FEATURES)
 
-    write_state = checkpoint.write_state
-    checkpoint.write_state = lambda *given: ((own / "checkpointed").touch(), write_state(*given))
+    write = checkpoint.write_cached
+    checkpoint.write_cached = lambda *given: ((own / "checkpointed").touch(), write(*given))
     with ctrl_c_after(4), pytest.raises(KeyboardInterrupt):
         command()
     with watched_epochs() as begun:

@@ -7,13 +7,13 @@ import pytest
 
 from bagwise.nn.weights import weights_of
 from bagwise.training import checkpoint
-from bagwise.training.loop import Loop
+from bagwise.training.loop import EpochLoop
 
 
 @contextmanager
 def watched_epochs(before_each=lambda begun: None):
     """Yield the `(member, epoch)` of each epoch begun. However short, each is checkpointed."""
-    begun, train_epoch = [], Loop._train_epoch
+    begun, train_epoch = [], EpochLoop._train_epoch
 
     def watched(loop, epoch):
         begun.append((loop.seed[1], epoch))
@@ -21,7 +21,7 @@ def watched_epochs(before_each=lambda begun: None):
         return train_epoch(loop, epoch)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Loop, "_train_epoch", watched)
+        patch.setattr(EpochLoop, "_train_epoch", watched)
         patch.setattr(checkpoint, "_TRAINING_TO_SAVING", 0)
         yield begun
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from bagwise import make_model
-from bagwise.models.neural import bleed_net
+from bagwise.models.neural import bleed_recipe
 from bagwise.training import checkpoint, trainer
 from bagwise.utils.parallel import cores
 from tests.support.memory import head_scans
@@ -33,8 +33,8 @@ def _one_thread_each(tmp_path, monkeypatch):
 
 
 def use_workers(monkeypatch):
-    monkeypatch.setattr(bleed_net, "_STEPS_WORTH_WORKERS", 0)
-    monkeypatch.setattr(bleed_net, "has_cores_for_workers", lambda _: True)
+    monkeypatch.setattr(bleed_recipe, "_STEPS_WORTH_WORKERS", 0)
+    monkeypatch.setattr(trainer, "has_cores_for_workers", lambda _: True)
 
 
 @pytest.mark.parametrize("after", [0, 3])

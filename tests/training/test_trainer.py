@@ -10,7 +10,6 @@ import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
 from bagwise import BagwiseError, load_model, make_model
-from bagwise.data.dataset import TrainingSet
 from bagwise.training import checkpoint
 from bagwise.training.checkpoint import Checkpoint
 from tests.support.centroid import planted_bags
@@ -151,7 +150,7 @@ def test_a_damaged_checkpoint_is_passed_over_and_old_leftovers_go(checkpoints):
 
 
 def test_saving_is_skipped_only_while_it_would_outweigh_training(monkeypatch):
-    kept = Checkpoint("recipe", TrainingSet(None, Y, Y, Y))
+    kept = Checkpoint("key")
     clock, saved = [0.0], []
     monkeypatch.setattr(checkpoint, "time", SimpleNamespace(monotonic=lambda: clock[0]))
 

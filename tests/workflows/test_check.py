@@ -115,16 +115,16 @@ def test_commands_agree_and_show_no_name_or_birth_date(export, cli, tmp_path, mo
 
 
 def test_duplicates_and_patients_stay_on_one_side_of_a_split(export, monkeypatch):
-    from bagwise.models import base
+    from bagwise.data import dataset
 
     scans = [scan for scan in read_scans(export) if scan.id in ("first", "copy", HOSTILE, "holed")]
-    linked, link = [], base.link_groups
+    linked, link = [], dataset.link_groups
 
     def spy(*keys):
         linked.extend(link(*keys))
         raise InterruptedError
 
-    monkeypatch.setattr(base, "link_groups", spy)
+    monkeypatch.setattr(dataset, "link_groups", spy)
     with pytest.raises(InterruptedError):
         make_model("att-mil", task="ct", image_size=64).fit(scans, [0, 1, 0, 1])
     group = dict(zip((scan.id for scan in scans), linked, strict=True))

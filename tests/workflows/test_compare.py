@@ -108,9 +108,9 @@ def test_a_fold_column_is_no_feature_and_repeats_vary_the_seed(tmp_path, table, 
     bags[23], split = bags[1], np.arange(24) // 8
     fit, seen = BagClassifier.fit, []
 
-    def noting(self, bags, y, groups=None):
-        seen.append((self.random_state, bags[0].shape[1]))
-        return fit(self, bags, y, groups)
+    def noting(self, data):
+        seen.append((self.random_state, data.bags[0].shape[1]))
+        return fit(self, data)
 
     monkeypatch.setattr(BagClassifier, "fit", noting)
     data = table(bags, y, part=split)
@@ -149,10 +149,10 @@ def test_ids_that_the_test_set_shares_are_noted(tmp_path, table):
 def test_an_interrupted_comparison_goes_on(tmp_path, table, monkeypatch):
     data, perform = table(*planted_bags(30)[:2]), runs._perform
 
-    def interrupted(dataset, job):
+    def interrupted(job):
         if job[0] == 3:
             raise KeyboardInterrupt
-        return perform(dataset, job)
+        return perform(job)
 
     with monkeypatch.context() as patch:
         patch.setattr(runs, "_perform", interrupted)
@@ -212,7 +212,9 @@ def test_several_labels_keep_each_folds_own_decision(tmp_path, table):
         output=tmp_path / "e",
     )
     assert again.metrics["auc"] == found.contests[0].results[0].pooled_auc
-    assert again.outputs["label"].metrics["recall"].value == repeat.answers.called[y == 1, 0].mean()
+    assert (
+        again.outputs["label"].metrics["recall"].value == repeat.answers.indicator[y == 1, 0].mean()
+    )
 
 
 def test_test_features_are_matched_by_name(tmp_path, table):

@@ -16,8 +16,8 @@ from bagwise.io.memory import within_memory
 from bagwise.io.scan import Scan
 from bagwise.tasks.base import Task
 from bagwise.utils.files import atomic_path, cache_folder, remove_abandoned, write_atomically
+from bagwise.utils.hashing import cache_key
 from bagwise.utils.parallel import parallel_map
-from bagwise.version import __version__
 
 DEFAULT_CAP_GB = 20.0
 
@@ -30,18 +30,22 @@ def digest(instances: np.ndarray) -> str:
 
 @dataclass(frozen=True)
 class CachedBag:
+    """One scan's `Instances.bag` on disk. `digest` is that of all its instances."""
+
     scan: Scan
     task: Task
     path: Path
     shape: tuple[int, ...]
     digest: str
+    warning: str | None
+    out_of_scope: bool
 
     def load(self) -> np.ndarray:
         """The instances, mapped from disk; cut again if they were evicted or never fitted in."""
         try:
             return np.load(self.path, mmap_mode="r")
         except (OSError, ValueError, EOFError):
-            return self.task.cut(self.scan).data
+            return self.task.cut(self.scan).bag
 
 
 @dataclass(frozen=True)
@@ -67,11 +71,8 @@ def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedSc
     """Cut the scans that the cache does not hold yet. A refused scan gives its error."""
     folder = cache_folder("instances")
     remove_abandoned(folder)
-    recipe = f"{__version__} {task.name} {task.model_dump_json()}"
-    paths = [
-        folder / f"{hashlib.sha256(f'{recipe} {scan.fingerprint}'.encode()).hexdigest()[:32]}.npy"
-        for scan in scans
-    ]
+    settings = [task.name, task.model_dump(mode="json")]
+    paths = [folder / f"{cache_key(settings, scan.fingerprint)}.npy" for scan in scans]
     space = _Space(folder, in_use=set(paths))
 
     def entry(job: tuple[Scan, Path]) -> CachedBag | RefusedScanError:
@@ -79,17 +80,20 @@ def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedSc
         if reason := scan.refusal or task.objection(scan):
             return RefusedScanError(reason)
         if summary := _intact_summary(path):
-            shape, name = json.loads(summary)
-            return CachedBag(scan, task, path, tuple(shape), name)
+            shape, *facts = json.loads(summary)
+            return CachedBag(scan, task, path, tuple(shape), *facts)
         try:
             with within_memory():
-                data = task.cut(scan).data
+                instances = task.cut(scan)
         except RefusedScanError as error:
             return RefusedScanError(str(error))
-        bag = CachedBag(scan, task, path, data.shape, digest(data))
+        data, facts = (
+            instances.bag,
+            [digest(instances.data), instances.doubt, instances.out_of_scope],
+        )
         if space.reserve(data.nbytes):
-            _store(path, data, json.dumps([bag.shape, bag.digest]))
-        return bag
+            _store(path, data, json.dumps([data.shape, *facts]))
+        return CachedBag(scan, task, path, data.shape, *facts)
 
     return list(parallel_map(entry, list(zip(scans, paths, strict=True)), "Reading scans"))
 
@@ -133,12 +137,6 @@ def cached_bags(scans: Sequence[Scan], task: Task) -> CachedBags:
             raise RefusedScanError(f"Scan {scan.id} cannot be trained on: {entry}")
         entries.append(entry)
     return CachedBags(entries)
-
-
-def refusals(scans: Sequence[Scan], task: Task) -> dict[str, str]:
-    """`cache_scans`, and the reason for each scan that is unusable, by its ID."""
-    entries = zip(scans, cache_scans(scans, task), strict=True)
-    return {scan.id: str(entry) for scan, entry in entries if isinstance(entry, RefusedScanError)}
 
 
 class _Space:

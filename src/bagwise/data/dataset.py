@@ -1,34 +1,188 @@
-"""Labelled bags, as models learn from them."""
+"""Labelled bags, checked and preprocessed once, for training, cross-validation and comparison."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bagwise.bags import Bags
-from bagwise.data.cache import CachedBags
-from bagwise.stats.splits import assign_folds
+from bagwise.data.cache import CachedBag, CachedBags, cache_scans, cached_bags, digest
+from bagwise.data.inputs import Bag, listed_bags, scan_warning, scans_in
+from bagwise.data.labels import Label, LabelEncoder, encode_labels
+from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.io.scan import Scan
+from bagwise.stats.splits import assign_folds, link_groups
+from bagwise.tasks.base import Task
+from bagwise.utils.hashing import cache_key
+from bagwise.utils.text import some_of
 
 Splits = list[tuple[np.ndarray, np.ndarray]]
 
 
-@dataclass(frozen=True, eq=False)
-class TrainingSet:
-    """Checked training data.
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Dataset:
+    """What a model learns from. `model.make_dataset(bags, y)` gives one, and `fit` takes it.
 
     Attributes:
-        bags: `Bags` for features, `CachedBags` for images.
-        targets: `(bags, outputs)` of 0, 1 and NaN. Column 0 says whether the bag is positive.
-        groups: Equal numbers mark the bags of one patient, which no split may part.
-        digests: A name for each bag's content.
+        ids: Each bag's name: a scan's ID, and else its position unless names were given.
+        bags: The instances. Features are held in memory, and images are read from the cache.
+        scans, task: The scans, and the fitted task that made instances of them. Both are empty
+            for feature bags.
+        targets: `(bags, outputs)` of 0, 1 and NaN, as `label_encoder` describes. Column 0 says
+            whether the bag is positive.
+        groups: `(bags,)`. Equal numbers mark bags that share a patient or their content, which no
+            split may part.
+        has_patients: Whether any patient was named. If not, `groups` joins only duplicates.
+        digests: A one-way name for each bag's content.
+        warnings: For each bag, why it must not be called negative, or None.
+        out_of_scope: For each bag, whether it must not be called positive either.
+        columns: Further values with one entry per bag, by name, which `take` keeps in step.
+        refused: The reason for each scan that was left out, by its ID.
+
+    Example:
+        >>> data = model.make_dataset(scans, labels, skip_refused=True)
+        >>> model.fit(data.take(range(50)))
     """
 
+    ids: list[str]
     bags: Bags | CachedBags
+    scans: list[Scan]
+    task: Task | None
+    label_encoder: LabelEncoder
     targets: np.ndarray
     groups: np.ndarray
-    digests: np.ndarray
+    has_patients: bool
+    digests: list[str]
+    warnings: list[str | None]
+    out_of_scope: list[bool]
+    feature_names: list[str] | None
+    columns: Mapping[str, list[Any]] = field(default_factory=dict)
+    refused: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def from_bags(
+        cls,
+        bags: Iterable[Bag],
+        y: Any,
+        groups: Iterable[Any] | None = None,
+        *,
+        fit_task: Callable[[Sequence[Scan]], Task],
+        pos_label: Label | None = None,
+        ids: Iterable[str] | None = None,
+        feature_names: list[str] | None = None,
+        columns: Mapping[str, Iterable[Any]] | None = None,
+        skip_refused: bool = False,
+    ) -> "Dataset":
+        """Check the bags and labels, preprocess scans into the cache, and link the patients.
+
+        Args:
+            y: One label per bag, or a `(bags, labels)` table of 0, 1 and blanks.
+            groups: Each bag's patient. Scans bring their own.
+            fit_task: Gives the preprocessing for some scans, as `model.task_for` does.
+            feature_names: For arrays, which have none of their own.
+            skip_refused: Leave out scans that cannot be used, instead of raising an error.
+        """
+        listed, names = listed_bags(bags, None)
+        scans = scans_in(listed)
+        task = fit_task(scans) if scans else None
+        encoder, targets = encode_labels(y, pos_label, (task or Task).names_any)
+        for label, column in zip(encoder.classes, targets.T[1:], strict=False):
+            if not {0, 1} <= set(column):
+                raise BagwiseError(
+                    f"The label {label!r} holds only one class. Leave it out, or add bags of the "
+                    "other."
+                )
+        patients = [None] * len(listed) if groups is None else list(groups)
+        if ids is None:
+            ids = [scan.id for scan in scans] or map(str, range(len(listed)))
+        ids, extras = list(ids), {name: list(values) for name, values in (columns or {}).items()}
+        per_bag: dict[str, Sized] = {"labels": targets, "groups": patients, "IDs": ids, **extras}
+        for what, given in per_bag.items():
+            if len(given) != len(listed):
+                raise BagwiseError(f"There are {len(listed)} bags but {len(given)} {what}.")
+
+        if task is None:
+            features = Bags.of_features(listed)
+            content: dict[str, Any] = {"bags": features, "digests": list(map(digest, features))}
+            content |= {"warnings": [None] * len(listed), "out_of_scope": [False] * len(listed)}
+        elif not skip_refused:
+            content = _content(cached_bags(scans, task).entries)
+        else:
+            entries = cache_scans(scans, task)
+            kept = [bag for bag, entry in enumerate(entries) if isinstance(entry, CachedBag)]
+            if len(kept) < len(scans):
+                pairs = zip(ids, entries, strict=True)
+                refused = {id_: str(why) for id_, why in pairs if isinstance(why, RefusedScanError)}
+                if not kept:
+                    reasons = some_of([f"{id_}: {why}" for id_, why in refused.items()], "\n")
+                    raise BagwiseError(f"Every labelled scan was refused.\n{reasons}")
+                # From the start, since a refused scan must have no say in the task or the classes.
+                usable = cls.from_bags(
+                    _rows(scans, kept),
+                    y.iloc[kept] if hasattr(y, "iloc") else np.asarray(y)[kept],
+                    _rows(patients, kept),
+                    fit_task=fit_task,
+                    pos_label=pos_label,
+                    ids=_rows(ids, kept),
+                    columns={name: _rows(values, kept) for name, values in extras.items()},
+                    skip_refused=True,
+                )
+                return replace(usable, refused={**refused, **usable.refused})
+            content = _content(_rows(entries, kept))
+
+        in_headers = [scan.patient for scan in scans]
+        return cls(
+            **content,
+            ids=ids,
+            scans=scans,
+            task=task,
+            label_encoder=encoder,
+            targets=targets,
+            groups=link_groups(patients, content["digests"], in_headers),
+            has_patients=any(str(p) not in ("None", "nan", "") for p in [*patients, *in_headers]),
+            feature_names=names or feature_names,
+            columns=extras,
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        kind = f"{self.task.name} scans" if self.task else "feature bags"
+        counts = ", ".join(f"{count:,} {name}" for name, count in self.class_counts.items())
+        return f"Dataset({len(self):,} {kind}: {counts})"
+
+    def take(self, bags: Iterable[int]) -> "Dataset":
+        """The bags at these indices. Features are copied."""
+        rows = list(bags)
+        return replace(
+            self,
+            ids=_rows(self.ids, rows),
+            bags=self.bags.take(rows),
+            scans=_rows(self.scans, rows) if self.scans else [],
+            targets=self.targets[rows],
+            groups=self.groups[rows],
+            digests=_rows(self.digests, rows),
+            warnings=_rows(self.warnings, rows),
+            out_of_scope=_rows(self.out_of_scope, rows),
+            columns={name: _rows(values, rows) for name, values in self.columns.items()},
+        )
+
+    def with_task(self, task: Task) -> "Dataset":
+        """The same scans, labels and groups under another preprocessing."""
+        if task == self.task:
+            return self
+        return replace(self, task=task, **_content(cached_bags(self.scans, task).entries))
+
+    def inputs(self, bags: Iterable[int]) -> list[Bag]:
+        """These bags as `predict` takes them: scans, or arrays of features."""
+        return _rows(self.scans or self.bags, bags)
 
     @property
     def features(self) -> Bags:
+        """`bags`, for a model that takes no images."""
         assert isinstance(self.bags, Bags)
         return self.bags
 
@@ -36,19 +190,56 @@ class TrainingSet:
     def positive(self) -> np.ndarray:
         return self.targets[:, 0] == 1
 
-    def take(self, bags: np.ndarray) -> "TrainingSet":
-        """The bags at these indices."""
-        return TrainingSet(
-            self.bags.take(bags), self.targets[bags], self.groups[bags], self.digests[bags]
-        )
+    @property
+    def y_true(self) -> np.ndarray:
+        """Each bag's place in `label_encoder.class_names`, and NaN if it is unknown."""
+        return self.label_encoder.y_true(self.targets)
+
+    @property
+    def strata(self) -> np.ndarray:
+        """`y_true` as integers, with -1 for unknown."""
+        return np.nan_to_num(self.y_true, nan=-1).astype(int)
+
+    @property
+    def class_counts(self) -> dict[str, int]:
+        unknown, *counts = np.bincount(self.strata + 1).tolist()
+        names = self.label_encoder.class_names
+        named = dict.fromkeys(names, 0) | dict(zip(names, counts, strict=False))
+        return named | ({"partly labelled": unknown} if unknown else {})
+
+    @property
+    def n_patients(self) -> int | None:
+        return len(np.unique(self.groups)) if self.has_patients else None
 
     def splits(self, folds: int, *, seed: int) -> Splits:
-        """Training and held-out indices of up to `folds` stratified folds, grouped by patient.
+        """Training and held-out indices of up to `folds` folds, for validation inside a fit.
 
-        A fold whose removal would leave one class is passed over, so a tiny set can give none.
+        Folds keep patients whole, and share out the positives evenly. A fold whose removal would
+        leave one class is passed over, so a tiny set can give none.
         """
-        known = np.nan_to_num(self.targets, nan=-1)
-        strata = known.argmax(axis=1) if np.isnan(self.targets[:, 0]).all() else known[:, 0]
+        finding = self.targets[:, 0]
+        strata = self.strata if np.isnan(finding).all() else np.nan_to_num(finding, nan=-1)
         fold = assign_folds(strata, self.groups, min(folds, len(set(self.groups))), seed=seed)
         pairs = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
         return [(kept, held) for kept, held in pairs if len({*strata[kept]} - {-1}) > 1]
+
+    @cached_property
+    def key(self) -> str:
+        """Changes with any bag, label or patient, and with the preprocessing."""
+        return cache_key(self.digests, self.label_encoder, self.targets, self.groups, self.task)
+
+
+def _content(entries: Sequence[CachedBag]) -> dict[str, Any]:
+    """The fields of a `Dataset` that follow from the preprocessing."""
+    cached = CachedBags(entries)
+    of_features = entries[0].task.instance_kind == "features"
+    return {
+        "bags": Bags.of_features(cached) if of_features else cached,
+        "digests": [entry.digest for entry in entries],
+        "warnings": [scan_warning(entry.scan, entry.warning) for entry in entries],
+        "out_of_scope": [entry.out_of_scope for entry in entries],
+    }
+
+
+def _rows(values: Any, rows: Iterable[int]) -> list[Any]:
+    return [values[row] for row in rows]

@@ -1,8 +1,9 @@
-"""Out-of-fold answers of one model."""
+"""Out-of-fold predictions of one model."""
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -10,87 +11,80 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bagwise.data.dataset import Dataset
+from bagwise.data.inputs import Bag
 from bagwise.data.labels import LabelEncoder
 from bagwise.errors import BagwiseError
-from bagwise.experiments.answers import Answers
-from bagwise.experiments.dataset import Dataset
 from bagwise.experiments.folds import Split, given_splits, random_splits
-from bagwise.experiments.runs import Run, run_all
-from bagwise.models.base import Bag, BagClassifier
+from bagwise.experiments.runs import RunSpec, run_all
+from bagwise.models.base import BagClassifier
+from bagwise.models.prediction import Predictions
 from bagwise.stats.assessment import score
 from bagwise.stats.bootstrap import RESAMPLES
 from bagwise.stats.estimate import Estimate
 from bagwise.utils.files import PathLike
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class OutOfFold:
-    """Each bag's answer from a model that never saw its patient, beside the truth.
+    """Each bag's prediction from a model that never saw its patient, beside its label.
 
     Attributes:
-        bags: Each bag's place in the data.
-        targets: `(bags, outputs)` of 0, 1 and NaN. Column 0 says whether the bag is positive.
-        groups: Equal numbers mark the bags of one patient.
+        answers: One `Prediction` per bag. `answers.probability` has them as a `(bags,)` array.
+        bags: `(bags,)`, each bag's place in the data.
+        folds: `(bags,)`, the name of the fold that tested each.
+        groups: `(bags,)`. Equal numbers mark the bags of one patient.
+        y_true: `(bags,)` places in `label_encoder.class_names`, and NaN where it is unknown.
     """
 
-    answers: Answers
+    answers: Predictions
     bags: np.ndarray
     folds: np.ndarray
     groups: np.ndarray
-    targets: np.ndarray
-    outputs: LabelEncoder
+    y_true: np.ndarray
+    label_encoder: LabelEncoder
+
+    def __repr__(self) -> str:
+        return f"OutOfFold({len(self.bags):,} bags in {len(set(self.folds))} folds)"
 
     @classmethod
-    def pool(cls, data: Dataset, splits: Sequence[Split], parts: Sequence[Answers]) -> "OutOfFold":
-        """The answers for the folds of one repeat, in the data's order."""
+    def pool(
+        cls, data: Dataset, splits: Sequence[Split], parts: Sequence[Predictions]
+    ) -> "OutOfFold":
+        """The predictions for the folds of one repeat, in the data's order."""
         bags = np.concatenate([split.test for split in splits])
         pooled = cls(
-            answers=Answers.join(parts),
+            answers=Predictions(chain(*parts)),
             bags=bags,
             folds=np.array([split.fold for split in splits for _ in split.test]),
             groups=data.groups[bags],
-            targets=data.targets[bags],
-            outputs=data.outputs,
+            y_true=data.y_true[bags],
+            label_encoder=data.label_encoder,
         )
         return pooled.take(np.argsort(bags))
 
     def take(self, chosen: ArrayLike) -> "OutOfFold":
         """A subset, by indices or by a mask."""
         rows = np.arange(len(self.bags))[np.asarray(chosen)]
-        return OutOfFold(
-            answers=self.answers.take(rows),
-            bags=self.bags[rows],
-            folds=self.folds[rows],
-            groups=self.groups[rows],
-            targets=self.targets[rows],
-            outputs=self.outputs,
-        )
-
-    @property
-    def y_true(self) -> np.ndarray:
-        """With `y_score` and `y_pred`, the arrays that `stats.assessment.score` describes."""
-        is_multiclass = self.outputs.kind == "multiclass"
-        return self.targets[:, 1:].argmax(axis=1) if is_multiclass else self.targets[:, 0]
+        arrays = {name: getattr(self, name)[rows] for name in ("bags", "folds", "groups", "y_true")}
+        return replace(self, answers=self.answers.take(rows), **arrays)
 
     @property
     def y_score(self) -> np.ndarray:
-        is_multiclass = self.outputs.kind == "multiclass"
-        return self.answers.probabilities if is_multiclass else self.answers.probability
+        """With `y_true` and `y_pred`, the arrays that `stats.assessment.score` takes."""
+        if not self.answers:
+            classes = len(self.label_encoder.classes)
+            return np.empty((0, *np.shape(self.label_encoder.y_score(0, np.zeros(classes)))))
+        return self.answers.y_score
 
     @property
     def y_pred(self) -> np.ndarray:
-        answers = self.answers
-        is_multiclass = self.outputs.kind == "multiclass"
-        predicted = answers.called.argmax(axis=1) if is_multiclass else answers.positive
-        y_pred = np.where(answers.indeterminate, np.nan, predicted)
-        if self.outputs.kind == "multilabel":
-            y_pred[answers.called.any(axis=1)] = 1
-        return y_pred
+        return self.answers.y_pred
 
     def metrics(
         self, slice_labels: Sequence[ArrayLike] | None = None, *, resamples: int = RESAMPLES
     ) -> dict[str, Estimate]:
-        """All metrics of the pooled answers. With several labels, they are about having any.
+        """All metrics of the pooled predictions. With several labels, they are about having any.
 
         Args:
             slice_labels: For each bag, 0, 1 or NaN for each slice.
@@ -103,30 +97,36 @@ class OutOfFold:
             groups=self.groups,
             uncertainty=self.answers.uncertainty,
             slice_labels=slice_labels,
-            slice_scores=self.answers.slice_scores,
+            slice_scores=[] if slice_labels is None else [p.slice_scores for p in self.answers],
             resamples=resamples,
         ).metrics
 
 
 def cross_validate(
     model: BagClassifier,
-    bags: Iterable[Bag],
-    y: Any,
+    bags: Iterable[Bag] | Dataset,
+    y: Any = None,
     *,
     folds: int | Iterable[Any] = 5,
     groups: Iterable[Any] | None = None,
     seed: int = 0,
     keep: PathLike | None = None,
 ) -> OutOfFold:
-    """Train a copy of `model` without each fold, and answer for that fold.
+    """Train a copy of `model` without each fold, and predict that fold.
 
-    One patient's bags, and identical bags, always share a fold.
+    One patient's bags, and identical bags, always share a fold. Scans are preprocessed once, for
+    all folds.
 
     Args:
+        bags, y: As for `fit`.
         folds: How many stratified folds to draw, or each bag's fold.
         groups: Each bag's patient. Scans bring their own.
         seed: Of the drawn folds. The model's own seed is its `random_state`.
         keep: A folder for finished folds, which a later call with the same inputs reuses.
+
+    Example:
+        >>> held_out = cross_validate(bagwise.make_model("vgpmil"), bags, y, folds=3)
+        >>> held_out.metrics()["auc"], held_out.answers.probability[:3]
     """
     if not isinstance(model, BagClassifier):
         raise BagwiseError(
@@ -135,13 +135,13 @@ def cross_validate(
         )
     if not isinstance(folds, Integral | Iterable):
         raise BagwiseError("folds is a number of folds, or each bag's fold. It takes no splitter.")
-    data = Dataset.of(bags, y, groups, model)
+    data = model.make_dataset(bags, y, groups)
     if isinstance(folds, Iterable):
         splits, moved = given_splits(data, folds)
         if len(moved):
             warnings.warn(f"Bags {moved.tolist()} moved to their patient's fold.", stacklevel=2)
     else:
         splits = random_splits(data, int(folds), seed=seed)
-    runs = [Run(model, split) for split in splits]
-    outcomes = run_all(runs, data, keep=Path(keep) if keep else None)
-    return OutOfFold.pool(data, splits, [outcome.answers[0] for outcome in outcomes])
+    runs = [RunSpec(model, data, split) for split in splits]
+    results = run_all(runs, keep=Path(keep) if keep else None)
+    return OutOfFold.pool(data, splits, [result.predictions[0] for result in results])

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from bagwise.data.dataset import Dataset
 from bagwise.errors import BagwiseError
-from bagwise.experiments.dataset import Dataset
 from bagwise.stats.splits import assign_folds
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Split:
     """Indices into a `Dataset`. `repeat` counts from 0, and is added to the seed."""
 
@@ -20,6 +20,9 @@ class Split:
     test: np.ndarray
     repeat: int
     fold: str
+
+    def __repr__(self) -> str:
+        return f"Split(fold {self.fold}: {len(self.train):,} to train, {len(self.test):,} to test)"
 
 
 def random_splits(data: Dataset, folds: int, *, repeats: int = 1, seed: int = 0) -> list[Split]:
@@ -41,7 +44,7 @@ def given_splits(
     """Splits by each bag's given fold, and the bags that were moved to their patient's fold."""
     given = np.array([str(fold) for fold in folds])
     if len(given) != len(data):
-        raise BagwiseError(f"There are {len(data)} bags but {len(given)} folds. Give one a bag.")
+        raise BagwiseError(f"There are {len(data)} bags but {len(given)} folds. Give one per bag.")
     votes: dict[int, Counter[str]] = defaultdict(Counter)
     for group, fold in zip(data.groups, given, strict=True):
         votes[group][fold] += 1

@@ -14,7 +14,7 @@ from bagwise.models.settings import unknown_setting
 from bagwise.tasks.registry import task_class
 
 MOST_CANDIDATES = 1000
-_OWN_OPTIONS = {"task": "--task", "pos_label": "--positive"}
+_COMMON_OPTIONS = {"task": "--task", "pos_label": "--positive"}
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,11 @@ class Candidate:
     @property
     def all_settings(self) -> dict[str, Any]:
         """The model's own settings, given or not, and those given for its task."""
-        own = self.model.get_params(deep=False)
-        implied = {*_OWN_OPTIONS, "task_settings"}
-        return {key: own[key] for key in own if key not in implied} | (own["task_settings"] or {})
+        settings = self.model.get_params(deep=False)
+        implied = {*_COMMON_OPTIONS, "task_settings"}
+        return {key: settings[key] for key in settings if key not in implied} | (
+            settings["task_settings"] or {}
+        )
 
     @property
     def label(self) -> str:
@@ -54,7 +56,7 @@ class Candidate:
 
 
 def expand(
-    choices: Sequence[ModelSpec],
+    specs: Sequence[ModelSpec],
     *,
     defaults: Mapping[str, Any] | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -68,44 +70,44 @@ def expand(
 
     Args:
         defaults, overrides: Settings for all the models that have them, below and above each
-            choice's own.
+            spec's own.
     """
     defaults, overrides = defaults or {}, overrides or {}
     given = {"task": task, "pos_label": pos_label, "random_state": seed}
-    known = {choice.name: _settings_of(choice.name, task) for choice in choices}
+    known = {spec.name: _settings_of(spec.name, task) for spec in specs}
     _require_known([*defaults, *overrides], "This list of models", set().union(*known.values()))
-    found: dict[str, Candidate] = {}
-    for choice in choices:
-        _require_known(list(choice.settings), choice.name, known[choice.name])
+    candidates: dict[str, Candidate] = {}
+    for spec in specs:
+        _require_known(list(spec.settings), spec.name, known[spec.name])
         axes = {
-            key: _values_to_try(choice.name, task, key, value)
-            for key, value in {**defaults, **choice.settings, **overrides}.items()
-            if key in known[choice.name]
+            key: _values_to_try(spec.name, task, key, value)
+            for key, value in {**defaults, **spec.settings, **overrides}.items()
+            if key in known[spec.name]
         }
         for count, values in enumerate(itertools.product(*axes.values())):
-            if max(count, len(found)) >= MOST_CANDIDATES:
+            if max(count, len(candidates)) >= MOST_CANDIDATES:
                 raise BagwiseError(f"The grid has over {MOST_CANDIDATES} models. Try fewer values.")
             settings = dict(zip(axes, values, strict=True))
-            model = make_model(choice.name, **given | settings)
-            if choice.max_pooling and not hasattr(model, "with_max_pooling"):
-                raise BagwiseError(f"{choice.name} has no attention to replace with max pooling.")
-            identity = f"{choice.name} {model.get_params(deep=False)}"
-            candidate = found.setdefault(identity, Candidate(choice.name, model, settings))
-            if choice.max_pooling:
-                found[identity] = replace(candidate, max_pooling=True)
-    return [_told_apart(candidate, list(found.values())) for candidate in found.values()]
+            model = make_model(spec.name, **given | settings)
+            if spec.max_pooling and not hasattr(model, "with_max_pooling"):
+                raise BagwiseError(f"{spec.name} has no attention to replace with max pooling.")
+            identity = f"{spec.name} {model.get_params(deep=False)}"
+            candidate = candidates.setdefault(identity, Candidate(spec.name, model, settings))
+            if spec.max_pooling:
+                candidates[identity] = replace(candidate, max_pooling=True)
+    return [_told_apart(candidate, list(candidates.values())) for candidate in candidates.values()]
 
 
 def _settings_of(name: str, task: str | None) -> set[str]:
     of_task = task_class(task).model_fields if task else {}
-    return {*make_model(name, task=task).get_params(deep=False), *of_task} - _OWN_OPTIONS.keys()
+    return {*make_model(name, task=task).get_params(deep=False), *of_task} - _COMMON_OPTIONS.keys()
 
 
 def _require_known(keys: Sequence[str], owner: str, known: set[str]) -> None:
     for key in keys:
-        if key in _OWN_OPTIONS:
+        if key in _COMMON_OPTIONS:
             raise BagwiseError(
-                f"{key} is the same for all models. Set it with {_OWN_OPTIONS[key]}."
+                f"{key} is the same for all models. Set it with {_COMMON_OPTIONS[key]}."
             )
         if key not in known:
             raise unknown_setting(key, owner, known)

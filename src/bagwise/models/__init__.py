@@ -1,20 +1,86 @@
-"""Every model as a scikit-learn estimator: `from bagwise.models import VGPMIL`."""
+"""Every model as a scikit-learn estimator: `from bagwise.models import VGPMIL`.
 
-from typing import Any
+Names are imported when first used, so that an SVM does not wait for PyTorch.
+"""
 
-from bagwise.models.registry import MODELS, load_model, make_model, model_class
+from typing import TYPE_CHECKING
 
-_NAMES = {entry.attribute: name for name, entry in MODELS.items()}
+from bagwise.models.registry import MODELS, make_model
+from bagwise.utils.lazy import lazy_names
 
-__all__ = ["MODELS", "load_model", "make_model"]
-__all__ += list(_NAMES)
+if TYPE_CHECKING:
+    from bagwise.models.auto import Auto
+    from bagwise.models.base import BagClassifier
+    from bagwise.models.classical.forest import MILForest
+    from bagwise.models.classical.set_svm import SetSVM
+    from bagwise.models.classical.summary_trees import SummaryTrees
+    from bagwise.models.classical.svm import MiSVM, TopKSVM, WitnessSVM
+    from bagwise.models.classical.top_logistic import TopLogistic
+    from bagwise.models.gp.dgpmil import DGPMIL
+    from bagwise.models.gp.two_stage import TwoStage
+    from bagwise.models.gp.vgpmil import VGPMIL
+    from bagwise.models.model_file import load_model
+    from bagwise.models.neural.attention import (
+        AGP,
+        Additive,
+        AttDGP,
+        AttGP,
+        AttMIL,
+        GPAtt,
+        SmoothAtt,
+    )
+    from bagwise.models.neural.bleed_net import BleedNet
+    from bagwise.models.neural.score_pooling import (
+        LSEMIL,
+        MaxMIL,
+        MeanMIL,
+        NoisyAndMIL,
+        SumMIL,
+        TopKMIL,
+        Weldon,
+        Wildcat,
+    )
+    from bagwise.models.prediction import Prediction, Predictions
+else:
+    __getattr__, __dir__ = lazy_names(
+        __name__,
+        {entry.attribute: entry.module for entry in MODELS.values()}
+        | {"BagClassifier": "base", "load_model": "model_file"}
+        | {"Prediction": "prediction", "Predictions": "prediction"},
+    )
 
-
-def __getattr__(attribute: str) -> Any:
-    if attribute not in _NAMES:
-        raise AttributeError(f"module 'bagwise.models' has no attribute {attribute!r}")
-    return model_class(_NAMES[attribute])
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__ = [
+    "AGP",
+    "DGPMIL",
+    "LSEMIL",
+    "MODELS",
+    "VGPMIL",
+    "Additive",
+    "AttDGP",
+    "AttGP",
+    "AttMIL",
+    "Auto",
+    "BagClassifier",
+    "BleedNet",
+    "GPAtt",
+    "MILForest",
+    "MaxMIL",
+    "MeanMIL",
+    "MiSVM",
+    "NoisyAndMIL",
+    "Prediction",
+    "Predictions",
+    "SetSVM",
+    "SmoothAtt",
+    "SumMIL",
+    "SummaryTrees",
+    "TopKMIL",
+    "TopKSVM",
+    "TopLogistic",
+    "TwoStage",
+    "Weldon",
+    "Wildcat",
+    "WitnessSVM",
+    "load_model",
+    "make_model",
+]

@@ -1,24 +1,22 @@
 """The default for feature bags: the best few of a short list, averaged."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from bagwise.bags import Bags
-from bagwise.data.dataset import TrainingSet
+from bagwise.data.dataset import Dataset
 from bagwise.errors import BagwiseError
-from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
 from bagwise.models.prediction import ModelOutput
-from bagwise.models.registry import make_model, restore_model
+from bagwise.models.registry import make_model
 from bagwise.models.settings import Count
 from bagwise.stats.calibration import Calibration, can_calibrate
 from bagwise.tasks.base import Task
 from bagwise.tasks.registry import TASK_NAMES
 from bagwise.utils.parallel import parallel_map
-from bagwise.utils.state import State
 
 SHORT_LIST: dict[str, tuple[str, dict[str, Any]]] = {
     "summary-trees": ("summary-trees", {}),
@@ -31,7 +29,6 @@ SHORT_LIST: dict[str, tuple[str, dict[str, Any]]] = {
 FOR_SEVERAL_OUTPUTS = "att-mil"
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class Auto(BagClassifier):
     """Cross-validates `SHORT_LIST` on the training bags, and averages the best models' logits.
 
@@ -47,91 +44,81 @@ class Auto(BagClassifier):
 
     name = "auto"
     takes_several_outputs = True
+    stored: ClassVar = {
+        "members_": dict[str, BagClassifier],
+        "calibrations_": dict[str, Calibration],
+        "losses_": dict[str, float],
+    }
 
     folds: Count = 5
     epochs: Count | None = None
 
-    def task_for(self, scans: Sequence[Scan]) -> Task:
+    def _unfitted_task(self) -> Task:
         if self.task is None:
             raise BagwiseError(
                 "The best model for images depends on the task. Name it with --task, or with "
                 f"make_model('auto', task=...) in Python: {', '.join(TASK_NAMES)}."
             )
-        return super().task_for(scans)
+        return super()._unfitted_task()
 
     def _needs_features(self) -> str:
         return f"For images, make the model with make_model('auto', task={self.task!r})."
 
-    def _fit(self, data: TrainingSet) -> np.ndarray | None:
+    def _fit(self, data: Dataset) -> np.ndarray | None:
         self.losses_: dict[str, float] = {}
-        if self.label_encoder_.kind != "binary":
+        if data.label_encoder.n_outputs > 1:
             settings = {"epochs": self.epochs} if self.epochs else {}
             network = make_model(FOR_SEVERAL_OUTPUTS, random_state=self.random_state, **settings)
-            self.members_ = {
-                network.name: network.fit_prepared(data, self.label_encoder_, calibrate=False)
-            }
-            self.lines_ = {network.name: Calibration()}
+            self.members_ = {network.name: network.fit_uncalibrated(data)}
+            self.calibrations_ = {network.name: Calibration()}
+            self._adopt(network)
             return network.held_out_
         candidates = {
             title: make_model(name, random_state=self.random_state, **settings)
             for title, (name, settings) in SHORT_LIST.items()
         }
         held_out = self._choose(candidates, data)
-
-        def fitted(title: str) -> BagClassifier:
-            return candidates[title].fit_prepared(data, self.label_encoder_, calibrate=False)
-
-        kept = list(self.lines_)
-        self.members_ = dict(zip(kept, parallel_map(fitted, kept, "Fitting the best"), strict=True))
-        self.notes_.append(f"auto averages these models: {', '.join(kept)}.")
+        self.members_ = {title: candidates[title] for title in self.calibrations_}
+        kept = list(self.members_.values())
+        fitted = parallel_map(lambda model: model.fit_uncalibrated(data), kept, "Fitting the best")
+        self.members_ = dict(zip(self.members_, fitted, strict=True))
+        self.notes_.append(f"auto averages these models: {', '.join(self.members_)}.")
         return held_out
 
-    def _choose(self, candidates: dict[str, BagClassifier], data: TrainingSet) -> np.ndarray:
-        """Set `lines_` for the candidates that are kept, and give their mean held-out logits."""
+    def _choose(self, candidates: dict[str, BagClassifier], data: Dataset) -> np.ndarray:
+        """Set `calibrations_` for the candidates to keep, and give their mean held-out logits."""
 
-        def tried(model: BagClassifier) -> np.ndarray:
-            return model.held_out_logits(data, self.label_encoder_, self.folds)[:, 0]
+        def cross_validated(model: BagClassifier) -> np.ndarray:
+            return model.held_out_logits(data, self.folds)[:, 0]
 
-        trials = parallel_map(tried, list(candidates.values()), "Trying models")
+        trials = parallel_map(cross_validated, list(candidates.values()), "Trying models")
         scores = dict(zip(candidates, trials, strict=True))
         known = ~np.isnan(sum(scores.values()))
-        truth = data.positive[known]
-        if not can_calibrate(truth):
-            self.lines_ = dict.fromkeys(candidates, Calibration())
+        y_true = data.positive[known]
+        if not can_calibrate(y_true):
+            self.calibrations_ = dict.fromkeys(candidates, Calibration())
             return np.full(data.targets.shape, np.nan)
-        lines = {title: Calibration.fit(own[known], truth) for title, own in scores.items()}
-        logits = {title: lines[title](own) for title, own in scores.items()}
-        losses = {t: np.logaddexp(0, own[known]) - truth * own[known] for t, own in logits.items()}
-        self.losses_ = {title: float(own.mean()) for title, own in losses.items()}
+        calibrations = {title: Calibration.fit(s[known], y_true) for title, s in scores.items()}
+        logits = {title: calibrations[title](s) for title, s in scores.items()}
+        losses = {t: np.logaddexp(0, z[known]) - y_true * z[known] for t, z in logits.items()}
+        self.losses_ = {title: float(loss.mean()) for title, loss in losses.items()}
         best = min(losses.values(), key=np.mean)
         limit = best.mean() + best.std() / np.sqrt(len(best))
-        self.lines_ = {title: lines[title] for title in lines if self.losses_[title] <= limit}
-        return np.mean([logits[title] for title in self.lines_], axis=0)[:, None]
+        self.calibrations_ = {t: calibrations[t] for t in candidates if self.losses_[t] <= limit}
+        return np.mean([logits[title] for title in self.calibrations_], axis=0)[:, None]
 
     def _infer(self, bags: Bags) -> list[ModelOutput]:
-        answers = [member._infer(bags) for member in self.members_.values()]
-        return [self._averaged(of_bag) for of_bag in zip(*answers, strict=True)]
+        by_member = [member._infer(bags) for member in self.members_.values()]
+        return [self._averaged(of_bag) for of_bag in zip(*by_member, strict=True)]
 
-    def _averaged(self, answers: Sequence[ModelOutput]) -> ModelOutput:
-        """The spread joins the members' own and their disagreement."""
-        pairs = list(zip(self.lines_.values(), answers, strict=True))
-        logits = np.array([line(answer.logits) for line, answer in pairs])
-        own = np.mean([(line.slope * answer.spread) ** 2 for line, answer in pairs])
+    def _averaged(self, outputs: Sequence[ModelOutput]) -> ModelOutput:
+        """The variance joins the members' own and their disagreement."""
+        pairs = list(zip(self.calibrations_.values(), outputs, strict=True))
+        logits = np.array([platt(output.logits) for platt, output in pairs])
+        within = np.mean([(platt.slope * output.logit_std) ** 2 for platt, output in pairs])
         return replace(
-            answers[0],
+            outputs[0],
             logits=logits.mean(axis=0),
-            scores=np.mean([answer.scores for answer in answers], axis=0),
-            spread=float(np.sqrt(own + logits[:, 0].var())),
+            scores=np.mean([output.scores for output in outputs], axis=0),
+            logit_std=float(np.sqrt(within + logits[:, 0].var())),
         )
-
-    def _learned(self) -> State:
-        return {
-            "members": {title: member.state() for title, member in self.members_.items()},
-            "lines": {title: asdict(line) for title, line in self.lines_.items()},
-            "losses": self.losses_,
-        }
-
-    def _restore(self, learned: State) -> None:
-        self.members_ = {title: restore_model(own) for title, own in learned["members"].items()}
-        self.lines_ = {title: Calibration(**line) for title, line in learned["lines"].items()}
-        self.losses_ = learned["losses"]

@@ -1,10 +1,10 @@
 """The estimator contract that every model keeps."""
 
-import dataclasses
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self, cast
 
 import numpy as np
@@ -15,38 +15,31 @@ from sklearn.metrics import accuracy_score
 
 from bagwise.bags import Bags
 from bagwise.data.cache import digest
-from bagwise.data.dataset import TrainingSet
-from bagwise.data.labels import Label, LabelEncoder, encode_labels
+from bagwise.data.dataset import Dataset
+from bagwise.data.inputs import Bag, features_of_shape, listed_bags, scan_warning, scans_in
+from bagwise.data.labels import Label
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.scan import Scan
 from bagwise.models.calibration import Calibrator
-from bagwise.models.explaining import explanation_of
-from bagwise.models.inputs import (
-    Bag,
-    features_of_shape,
-    groups_for,
-    listed_bags,
-    scans_in,
-    task_with,
-    training_bags,
-)
-from bagwise.models.prediction import ModelOutput, Prediction
-from bagwise.models.settings import checked_settings
-from bagwise.stats.splits import link_groups
+from bagwise.models.model_file import FILE_SETTINGS, model_state, save_model
+from bagwise.models.prediction import ModelOutput, Prediction, Predictions, calibrated_predictions
+from bagwise.models.settings import Settings, checked_settings, task_with
 from bagwise.tasks.base import Instances, Task
 from bagwise.tasks.registry import DEFAULT_TASK, task_class
+from bagwise.training.checkpoint import Checkpoint
 from bagwise.utils.files import PathLike
+from bagwise.utils.hashing import cache_key, file_stamp
 from bagwise.utils.parallel import parallel_map
-from bagwise.utils.state import State, write_model_file
+from bagwise.utils.state import State
 from bagwise.version import installed_versions
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
+class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
     """A scikit-learn classifier of bags: `(instances, features)` arrays, or scans.
 
-    A model is a dataclass whose fields are its settings. It implements `_fit`, `_infer`,
-    `_learned` and `_restore`; labels, checks, calibration and files are handled here.
+    A model's annotated attributes are its settings. It implements `_fit` and `_infer`, and lists
+    in `stored` the fitted attributes that its file holds, each with its type. Labels, checks,
+    calibration and files are handled here.
 
     Args:
         task: How scans become instances. Feature bags need none.
@@ -57,10 +50,15 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
     """
 
     name: ClassVar[str]
+    stored: ClassVar[dict[str, Any]] = {}
     takes_images: ClassVar[bool] = False
     takes_several_outputs: ClassVar[bool] = False
-    # An annotation would make this a setting.
+    # Annotations would make these settings.
+    task_ = cast(Task | None, None)
     feature_names_ = cast(list[str] | None, None)
+    held_out_ = cast(np.ndarray | None, None)
+    _checkpoints = cast(list[Checkpoint], ())
+    history_ = cast(Sequence[dict[str, Any]], ())
 
     task: str | None = None
     task_settings: dict[str, Any] | None = None
@@ -69,94 +67,44 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
     random_state: Annotated[int, Field(ge=0, lt=2**31)] = 0
 
     @abstractmethod
-    def _fit(self, data: TrainingSet) -> np.ndarray | None:
-        """Learn, and return held-out logits to calibrate on, or None to stay uncalibrated.
+    def _fit(self, data: Dataset) -> np.ndarray | None:
+        """Learn, and return held-out logits to calibrate on, if learning gave any.
 
         The logits are `(bags, outputs)`, NaN for bags that were never held out.
         """
 
     @abstractmethod
     def _infer(self, bags: Bags) -> list[ModelOutput]:
-        """Answer for each bag, whatever its companions. Threads may call this at once."""
+        """The output for each bag, whatever its companions. Threads may call this at once."""
 
-    @abstractmethod
-    def _learned(self) -> State:
-        """What `_fit` learned, for the model file."""
-
-    @abstractmethod
-    def _restore(self, learned: State) -> None: ...
-
-    def fit(self, bags: Iterable[Bag], y: Any, groups: Iterable[Any] | None = None) -> Self:
-        """Train on labelled bags.
-
-        Args:
-            y: A label a bag; or a table of 0, 1 and blanks with a column a label.
-            groups: Each bag's patient, for the splits inside `fit`. Scans bring their own.
-        """
-        checked_settings(type(self), self.get_params(deep=False))
-        self.__dict__.pop("calibrator_", None)
-        listed, feature_names = listed_bags(bags, None)
-        scans = scans_in(listed)
-        self.task_ = self.task_for(scans) if scans else None
-        outputs, targets = encode_labels(y, self.pos_label, (self.task_ or Task).names_any)
-        patients = groups_for(listed, targets, groups)
-        if outputs.kind != "binary" and not self.takes_several_outputs:
-            raise BagwiseError(
-                f"{self.name} tells two classes apart, and these labels are {outputs.kind}. "
-                "Choose a neural model, such as att-mil."
-            )
-        prepared, digests = training_bags(listed, self.task_)
-        linked = link_groups(patients, digests, [scan.patient for scan in scans])
-        self.fit_prepared(TrainingSet(prepared, targets, linked, np.array(digests)), outputs)
-        self.feature_names_ = feature_names
-        return self
-
-    def fit_prepared(
-        self, data: TrainingSet, outputs: LabelEncoder, *, calibrate: bool = True
-    ) -> Self:
-        """`fit` after its checks, for models that train other models on parts of their data."""
-        self.task_ = getattr(self, "task_", None)
-        self.label_encoder_, self.notes_ = outputs, list[str]()
-        self.feature_names_ = None
-        self.instance_shape_ = tuple(data.bags[0].shape[1:])
-        self.training_digests_ = frozenset(data.digests.tolist())
-        self.versions_ = installed_versions()
-        held_out = self._fit(data)
-        if held_out is None and calibrate and self.target_sensitivity is not None:
-            held_out = self.held_out_logits(data, outputs)
-        self.held_out_ = held_out
-        decision = Calibrator.uncalibrated(outputs.count)
-        if held_out is not None and calibrate:
-            decision, notes = Calibrator.fit(held_out, data.targets, self.target_sensitivity)
-            self.notes_ += notes
-            if self.target_sensitivity and outputs.kind == "multiclass":
-                self.notes_.append(
-                    "The likeliest class is called, whatever the target sensitivity."
-                )
-        self.calibrator_ = decision
-        return self
-
-    def held_out_logits(
-        self, data: TrainingSet, outputs: LabelEncoder, folds: int = 5
-    ) -> np.ndarray:
-        """Each bag's logits from a copy of this model that was trained without its patient."""
-        logits = np.full(data.targets.shape, np.nan)
-        for kept, held in data.splits(folds, seed=self.random_state):
-            model = clone(self)
-            model.task_ = getattr(self, "task_", None)
-            model.fit_prepared(data.take(kept), outputs, calibrate=False)
-            logits[held] = [model._infer(Bags.join([data.bags[bag]]))[0].logits for bag in held]
-        return logits
+    def make_dataset(
+        self,
+        bags: Iterable[Bag] | Dataset,
+        y: Any = None,
+        groups: Iterable[Any] | None = None,
+        **options: Any,
+    ) -> Dataset:
+        """The bags, checked and preprocessed for this model. `Dataset.from_bags` has `options`."""
+        if isinstance(bags, Dataset):
+            if y is not None or groups is not None or options:
+                raise BagwiseError("A Dataset holds its labels and patients. Pass it alone.")
+            return bags
+        self.checked_params()
+        return Dataset.from_bags(
+            bags, y, groups, fit_task=self.task_for, pos_label=self.pos_label, **options
+        )
 
     def task_for(self, scans: Sequence[Scan]) -> Task:
-        """The preprocessing that `fit` would use for these scans."""
+        """The preprocessing that `fit` would use, fitted to these scans."""
+        return self._unfitted_task().adapted_to([scan for scan in scans if not scan.refusal])
+
+    def _unfitted_task(self) -> Task:
         kind = task_class(self.task or DEFAULT_TASK)
         if kind.instance_kind != "features" and not self.takes_images:
             raise BagwiseError(self._needs_features())
-        task = task_with(kind, self._task_settings(kind))
-        return task.adapted_to([scan for scan in scans if not scan.refusal])
+        return task_with(kind, self._task_settings())
 
-    def _task_settings(self, kind: type[Task]) -> dict[str, Any]:
+    def _task_settings(self) -> dict[str, Any]:
         return dict(self.task_settings or {})
 
     def _needs_features(self) -> str:
@@ -165,6 +113,114 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
             "`bagwise embed MODEL DATA -o features.csv` (MODEL may be `starter`), "
             "or choose a neural model, such as att-gp."
         )
+
+    def fit(
+        self, bags: Iterable[Bag] | Dataset, y: Any = None, groups: Iterable[Any] | None = None
+    ) -> Self:
+        """Train on labelled bags, and calibrate.
+
+        Args:
+            bags: Scans or `(instances, features)` arrays; or a `Dataset`, which has its own labels.
+            y: One label per bag, or a `(bags, labels)` table of 0, 1 and blanks.
+            groups: Each bag's patient, for the splits inside `fit`. Scans bring their own.
+
+        Example:
+            >>> bagwise.make_model("vgpmil").fit(bags, [0, 1, 1, 0]).predict(new_bags)
+        """
+        self.__dict__.pop("calibrator_", None)
+        with self.fitting(self.make_dataset(bags, y, groups)):
+            return self
+
+    @contextmanager
+    def fitting(self, data: Dataset) -> Iterator[Self]:
+        """`fit`, but its checkpoints stay unless the block ends well, as by saving the model."""
+        self._check_dataset(data)
+        self.fit_uncalibrated(data)
+        try:
+            self._calibrate(data)
+            yield self
+        except BaseException:
+            for checkpoint in self._checkpoints:
+                checkpoint.flush()
+            raise
+        finally:
+            checkpoints, self._checkpoints = self._checkpoints, []
+        for checkpoint in checkpoints:
+            checkpoint.remove()
+
+    def _check_dataset(self, data: Dataset) -> None:
+        self.checked_params()
+        if data.label_encoder.n_outputs > 1 and not self.takes_several_outputs:
+            raise BagwiseError(
+                f"{self.name} tells two classes apart, and these labels are "
+                f"{data.label_encoder.kind}. Choose a neural model, such as att-mil."
+            )
+        if data.task is None:
+            return
+        ours = task_with(
+            type(self._unfitted_task()), data.task.model_dump() | self._task_settings()
+        )
+        if ours != data.task and ours.adapted_to(data.scans) != data.task.adapted_to(data.scans):
+            raise BagwiseError(
+                "The Dataset was preprocessed for another model. Make it with this model's "
+                "make_dataset."
+            )
+
+    def fit_uncalibrated(self, data: Dataset) -> Self:
+        """`fit` without its checks and calibration, for a model that is a part of another."""
+        self.__dict__.pop("calibrator_", None)
+        self.task_, self.label_encoder_ = data.task, data.label_encoder
+        self.feature_names_, self.instance_shape_ = data.feature_names, data.bags[0].shape[1:]
+        self.training_digests_, self.versions_ = frozenset(data.digests), dict(installed_versions())
+        self.notes_, self._checkpoints = list[str](), []
+        self.held_out_ = self._fit(data)
+        self.calibrator_ = Calibrator.identity(data.label_encoder.n_outputs)
+        return self
+
+    def _adopt(self, part: "BagClassifier") -> None:
+        """Take over what a fitted part has to say, has seen, and has left in the cache."""
+        self.notes_ += part.notes_
+        self.training_digests_ |= part.training_digests_
+        self._checkpoints, part._checkpoints = self._checkpoints + part._checkpoints, []
+
+    def _calibration_folds(self) -> int:
+        """How many further fits should give held-out logits, if `_fit` gives none."""
+        return 0
+
+    def _calibrate(self, data: Dataset) -> None:
+        folds = self._calibration_folds() or (5 if self.target_sensitivity else 0)
+        if self.held_out_ is None and folds:
+            self.held_out_ = self.held_out_logits(data, folds)
+        if self.held_out_ is None:
+            return
+        self.calibrator_, notes = Calibrator.fit(
+            self.held_out_, data.targets, self.target_sensitivity
+        )
+        self.notes_ += notes
+        if self.target_sensitivity and not self.label_encoder_.has_threshold:
+            self.notes_.append("The likeliest class is called, whatever the target sensitivity.")
+
+    def held_out_logits(self, data: Dataset, folds: int = 5) -> np.ndarray:
+        """`(bags, outputs)`: each bag's logits from a copy trained without its patient."""
+        logits = np.full(data.targets.shape, np.nan)
+        for kept, held in data.splits(folds, seed=self.random_state):
+            model = clone(self).fit_uncalibrated(data.take(kept))
+            logits[held] = [model._infer(Bags.join([data.bags[bag]]))[0].logits for bag in held]
+        return logits
+
+    def checked_params(self) -> dict[str, Any]:
+        """`get_params`, converted to the settings' types. One that is not valid raises an error."""
+        return checked_settings(type(self), self.get_params(deep=False))
+
+    def settings_key(self) -> str:
+        """A cache key that changes with any setting, and with any file that a setting names."""
+        settings = self.checked_params()
+        files = [file_stamp(settings[name]) for name in FILE_SETTINGS if settings.get(name)]
+        return cache_key(self.name, type(self).__qualname__, settings, files)
+
+    def architecture(self) -> dict[str, Any]:
+        """The settings that a model must share with this one in order to start from it."""
+        return {}
 
     @property
     def classes_(self) -> np.ndarray:
@@ -185,51 +241,97 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
 
     def predict_proba(self, bags: Iterable[Bag]) -> np.ndarray:
         """`(bags, classes)` probabilities, in the order of `classes_`."""
-        return np.array([answer.probabilities for answer in self.explain_all(bags)])
+        return self.explain_all(bags).probabilities
 
     def predict(self, bags: Iterable[Bag]) -> np.ndarray:
-        """The labels. Warns of negatives that `explain` marks as indeterminate."""
-        answers = self.explain_all(bags)
-        if doubted := [number for number, answer in enumerate(answers) if answer.indeterminate]:
+        """`(bags,)` labels, or `(bags, labels)` of 0 and 1. Warns of any that are indeterminate."""
+        predictions = self.explain_all(bags)
+        if unsure := [bag for bag, one in enumerate(predictions) if one.indeterminate]:
             warnings.warn(
-                f"The negative answers for bags {doubted} are indeterminate: "
-                f"{answers[doubted[0]].warning}",
+                f"The predictions for bags {unsure} are indeterminate: "
+                f"{predictions[unsure[0]].warning}",
                 stacklevel=2,
             )
-        return np.array([answer.prediction for answer in answers])
+        return np.array([one.prediction for one in predictions])
 
     def score(self, bags: Iterable[Bag], y: Any, sample_weight: Any = None) -> float:
         """The accuracy. Labels count as equal in any spelling, so `"1"` is `1`."""
-        called, truth = self.predict(bags), self.label_encoder_.in_own_words(y)
-        return float(accuracy_score(truth, called, sample_weight=sample_weight))
+        y_pred, y_true = self.predict(bags), self.label_encoder_.canonical(y)
+        return float(accuracy_score(y_true, y_pred, sample_weight=sample_weight))
 
     def instance_scores(self, bags: Iterable[Bag]) -> list[np.ndarray]:
-        """One array a bag, in [0, 1]: each instance's evidence for the positive class."""
-        return [answer.scores for answer in self.explain_all(bags)]
+        """One `(instances,)` array per bag, in [0, 1]: the evidence for the positive class."""
+        return [one.scores for one in self.explain_all(bags)]
 
     def explain(self, bag: Bag) -> Prediction:
-        """Everything about one bag, with its pictures and heat maps if it is a scan."""
+        """The whole prediction for one bag, with its pictures and heat maps if it is a scan."""
         if not isinstance(bag, Scan):
             return self.explain_all([bag])[0]
-        instances = self.cut(bag)
-        (inference,) = self._infer(Bags.join([instances.data]))
-        doubt = "slices are missing" if bag.incomplete else instances.doubt
-        return self._explanation(inference, instances.data, instances, doubt)
+        instances = self.preprocess(bag)
+        (output,) = self._infer(Bags.join([instances.bag]))
+        output = replace(
+            output,
+            scores=instances.padded(output.scores),
+            attention=None if output.attention is None else instances.padded(output.attention),
+            heatmaps=None if output.heatmaps is None else instances.padded(output.heatmaps),
+            warning=scan_warning(bag, instances.doubt) or self._ood_warning(instances.bag),
+            out_of_scope=instances.out_of_scope,
+        )
+        return replace(
+            self._predictions([output], [digest(instances.data)])[0],
+            sources=bag.sources,
+            spans=instances.spans,
+            coordinates=instances.coordinates,
+            repairs=instances.repairs,
+            instances=instances,
+        )
 
-    def explain_all(self, bags: Iterable[Bag]) -> list[Prediction]:
+    def explain_all(self, bags: Iterable[Bag]) -> Predictions:
         """`explain` for many bags, without pictures and heat maps, whose memory would add up."""
         self._require_fitted()
         listed, _ = listed_bags(bags, self.feature_names_)
         if scans := scans_in(listed):
-            return list(parallel_map(self._explain_briefly, scans, "Predicting"))
+            return Predictions(parallel_map(self._explain_briefly, scans, "Predicting"))
         features = features_of_shape(listed, self.instance_shape_)
-        return [
-            self._explanation(inference, bag, None, None)
-            for inference, bag in zip(self._infer(features), features, strict=True)
-        ]
+        return self._predictions(self._infer(features), map(digest, features))
 
-    def cut(self, scan: Scan) -> Instances:
-        """A scan's instances, preprocessed as in training. Nothing is cached."""
+    def _explain_briefly(self, scan: Scan) -> Prediction:
+        try:
+            return self.explain(scan).without_pictures()
+        except RefusedScanError as error:
+            raise RefusedScanError(f"Scan {scan.id} is refused: {error}") from error
+
+    def _ood_warning(self, bag: np.ndarray) -> str | None:
+        """How a scan's instances are unlike the training data, if the model can tell."""
+        return None
+
+    def validation_predictions(self, data: Dataset) -> tuple[np.ndarray, Predictions]:
+        """The bags of `data` that `fit` held out, and their predictions, without instance scores.
+
+        The calibration was fitted to these, so they are no test result.
+        """
+        if self.held_out_ is None or np.isnan(self.held_out_).all():
+            return np.arange(0), Predictions()
+        bags = np.flatnonzero(~np.isnan(self.held_out_[:, -1]))
+        outputs = [
+            ModelOutput(
+                logits=self.held_out_[bag],
+                scores=np.zeros(0),
+                warning=data.warnings[bag] or self._ood_warning(data.bags[bag]),
+                out_of_scope=data.out_of_scope[bag],
+            )
+            for bag in bags.tolist()
+        ]
+        return bags, self._predictions(outputs, [data.digests[bag] for bag in bags])
+
+    def _predictions(self, outputs: list[ModelOutput], digests: Iterable[str]) -> Predictions:
+        seen = [name in self.training_digests_ for name in digests]
+        return calibrated_predictions(
+            outputs, self.label_encoder_, self.calibrator_, seen_in_training=seen
+        )
+
+    def preprocess(self, scan: Scan) -> Instances:
+        """A scan's instances, made as in training. Nothing is cached."""
         self._require_fitted()
         if self.task_ is None:
             raise BagwiseError(
@@ -241,66 +343,26 @@ class BagClassifier(ClassifierMixin, BaseEstimator, ABC):
         return self.task_.cut(scan)
 
     def instances_of(self, bag: Bag) -> np.ndarray:
-        """A scan cut as in training, or an array checked against the training bags."""
+        """What the model sees of a scan, or an array checked against the training bags."""
         self._require_fitted()
         if isinstance(bag, Scan):
-            return self.cut(bag).data
+            return self.preprocess(bag).bag
         listed, _ = listed_bags([bag], self.feature_names_)
         return features_of_shape(listed, self.instance_shape_)[0]
 
-    def _explain_briefly(self, scan: Scan) -> Prediction:
-        try:
-            return dataclasses.replace(self.explain(scan), instances=None, heatmaps=None)
-        except RefusedScanError as error:
-            raise RefusedScanError(f"Scan {scan.id} is refused: {error}") from error
+    def embed(self, bag: Bag) -> np.ndarray:
+        """`(instances, features)`: a neural model's features, and else those that it was given."""
+        return self.embed_instances(self.instances_of(bag))
 
-    def _explanation(
-        self,
-        inference: ModelOutput,
-        data: np.ndarray,
-        instances: Instances | None,
-        doubt: str | None,
-    ) -> Prediction:
-        seen = digest(data) in self.training_digests_
-        return explanation_of(
-            inference, self.label_encoder_, self.calibrator_, instances, doubt, seen=seen
-        )
+    def embed_instances(self, instances: np.ndarray) -> np.ndarray:
+        """`embed` for a bag that is already preprocessed and checked."""
+        return instances
 
     def save(self, path: PathLike) -> None:
         """Write the model as one file, which `bagwise.load_model` reads."""
-        write_model_file(path, self.state())
+        save_model(self, path)
 
     def state(self) -> State:
+        """All that the model file holds, as arrays and JSON values."""
         self._require_fitted()
-        task = self.task_
-        return {
-            "name": self.name,
-            "settings": checked_settings(type(self), self.get_params(deep=False)),
-            "preprocessing": task and {"task": task.name, "settings": task.model_dump(mode="json")},
-            "instance_shape": self.instance_shape_,
-            "feature_names": self.feature_names_,
-            "outputs": vars(self.label_encoder_),
-            "decision": {name: values.tolist() for name, values in vars(self.calibrator_).items()},
-            "notes": self.notes_,
-            "versions": self.versions_,
-            "training_digests": np.array(
-                sorted(int(name, 16) for name in self.training_digests_), dtype=np.uint64
-            ),
-            "learned": self._learned(),
-        }
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        model = cls(**checked_settings(cls, state["settings"]))
-        cutting, outputs = state["preprocessing"], state["outputs"]
-        model.task_ = cutting and task_class(cutting["task"])(**cutting["settings"])
-        model.instance_shape_ = tuple(state["instance_shape"])
-        model.feature_names_ = state["feature_names"]
-        model.label_encoder_ = LabelEncoder(
-            outputs["kind"], tuple(outputs["classes"]), outputs["positive"]
-        )
-        model.calibrator_ = Calibrator(**{k: np.array(v) for k, v in state["decision"].items()})
-        model.notes_, model.versions_, model.held_out_ = state["notes"], state["versions"], None
-        model.training_digests_ = frozenset(f"{n:016x}" for n in state["training_digests"].tolist())
-        model._restore(state["learned"])
-        return model
+        return model_state(self)

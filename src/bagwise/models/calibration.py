@@ -15,14 +15,14 @@ from bagwise.stats.calibration import (
 
 @dataclass(frozen=True, eq=False)
 class Calibrator:
-    """One calibration line and one threshold an output."""
+    """Platt scaling and a decision threshold for each output. Each array is `(outputs,)`."""
 
     slopes: np.ndarray
     intercepts: np.ndarray
     thresholds: np.ndarray
 
     @classmethod
-    def uncalibrated(cls, outputs: int) -> "Calibrator":
+    def identity(cls, outputs: int) -> "Calibrator":
         return cls(np.ones(outputs), np.zeros(outputs), np.full(outputs, 0.5))
 
     @classmethod
@@ -31,23 +31,23 @@ class Calibrator:
     ) -> tuple["Calibrator", list[str]]:
         """Fit on `(bags, outputs)` held-out logits, NaN where a bag was never held out.
 
-        Returns the decision, and sentences on whatever there were too few bags for.
+        Returns the calibrator, and sentences on whatever there were too few bags for.
         """
-        decision, notes, skipped = cls.uncalibrated(targets.shape[1]), [], 0
-        for output, (logits, truth) in enumerate(zip(held_out.T, targets.T, strict=True)):
-            if np.isnan(truth).all():
+        calibrator, notes, skipped = cls.identity(targets.shape[1]), [], 0
+        for output, (logits, y_true) in enumerate(zip(held_out.T, targets.T, strict=True)):
+            if np.isnan(y_true).all():
                 continue
-            known = ~np.isnan(logits + truth)
-            logits, truth = logits[known], truth[known]
-            if not can_calibrate(truth):
+            known = ~np.isnan(logits + y_true)
+            logits, y_true = logits[known], y_true[known]
+            if not can_calibrate(y_true):
                 skipped += 1
                 continue
-            line = Calibration.fit(logits, truth)
-            decision.slopes[output], decision.intercepts[output] = line.slope, line.intercept
+            platt = Calibration.fit(logits, y_true)
+            calibrator.slopes[output], calibrator.intercepts[output] = platt.slope, platt.intercept
             if sensitivity is None:
                 continue
-            positives = expit(line(logits[truth == 1]))
-            decision.thresholds[output] = threshold_for_sensitivity(positives, sensitivity)
+            positives = expit(platt(logits[y_true == 1]))
+            calibrator.thresholds[output] = threshold_for_sensitivity(positives, sensitivity)
             reachable = len(positives) / (len(positives) + 1)
             if output == 0 and reachable < sensitivity:
                 notes.append(
@@ -61,7 +61,7 @@ class Calibrator:
                 "of each class. The probabilities are the model's own and the threshold is 0.5"
                 f"{'' if sensitivity is None else ', whatever the target sensitivity'}."
             )
-        return decision, notes
+        return calibrator, notes
 
     @property
     def is_calibrated(self) -> bool:
@@ -70,8 +70,8 @@ class Calibrator:
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return expit(np.clip(self.slopes * logits + self.intercepts, -30, 30))
 
-    def uncertainty(self, probability: float, spread: float) -> float:
-        """2·σ(−|z| / √(1 + π s² / 8)), for the calibrated logit z and its spread s."""
+    def uncertainty(self, probability: np.ndarray, logit_std: np.ndarray) -> np.ndarray:
+        """2·σ(−|z| / √(1 + π s² / 8)), for output 0's calibrated logit z and its deviation s."""
         logit = np.log(probability) - np.log1p(-probability)
-        widening = np.sqrt(1 + np.pi * (self.slopes[0] * spread) ** 2 / 8)
-        return float(2 * expit(-abs(logit) / widening))
+        widening = np.sqrt(1 + np.pi * (self.slopes[0] * logit_std) ** 2 / 8)
+        return 2 * expit(-abs(logit) / widening)

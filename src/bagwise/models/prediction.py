@@ -1,67 +1,247 @@
-"""What models learn from, and what they say about a bag."""
+"""What a model says about a bag: its raw output, and the calibrated `Prediction`."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from bagwise.data.labels import LabelEncoder, Verdict
+from bagwise.models.calibration import Calibrator
 from bagwise.tasks.base import Instances
+from bagwise.tasks.slice_scores import scores_by_slice
+from bagwise.utils.state import State
+
+TOP_SLICES = 3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ModelOutput:
-    """A model's own answer for one bag, before calibration.
+    """What an estimator's `_infer` gives for one bag, before calibration.
 
     Attributes:
         logits: `(outputs,)`. Any score that rises with the evidence will do if it is calibrated.
-        scores: `(instances,)` in [0, 1], comparable across bags.
-        spread: The standard deviation of `logits[0]` under the model's posterior.
-        attention: `(instances,)`, summing to 1.
-        heatmaps: `(instances, rows, columns)` in [0, 1], covering each instance.
-        embedding: The vector from which the bag's logits were computed.
-        unfamiliar: Why the bag is unlike the training data, if it is.
+        logit_std: The standard deviation of `logits[0]` under the model's posterior.
+        scores, attention, heatmaps, embedding, warning, out_of_scope: As in `Prediction`.
     """
 
     logits: np.ndarray
     scores: np.ndarray
-    spread: float = 0.0
+    logit_std: float = 0.0
     attention: np.ndarray | None = None
     heatmaps: np.ndarray | None = None
     embedding: np.ndarray | None = None
-    unfamiliar: str | None = None
+    warning: str | None = None
+    out_of_scope: bool = False
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Prediction:
-    """All that a model says about one bag.
+    """All that a model says about one scan or feature bag. `model.explain(bag)` gives it.
 
     Attributes:
-        probability: Of the positive class, or of any label; with more than two classes and no
+        probability: Of the positive class, or of any label. With more than two classes and no
             negative one, of the predicted class.
-        probabilities: The bag's row of `predict_proba`.
-        uncertainty: In [0, 1]: twice the chance that the likelier answer is wrong, raised by the
-            model's own spread. It is 1 for an unfamiliar or incomplete scan called negative.
-        prediction: The bag's entry of `predict`.
-        positive: Whether that prediction is a finding.
-        warning: Why a negative answer cannot be trusted: an incomplete or unfamiliar scan.
+        probabilities: `(classes,)`, the bag's row of `predict_proba`.
+        logits: `(outputs,)`, before calibration.
+        uncertainty: In [0, 1]: twice the chance that the likelier class is wrong, raised by the
+            model's own variance. It is 1 for an indeterminate scan.
+        prediction: The bag's entry of `predict`: a label, or a row of 0 and 1 for several.
+        positive: Whether that prediction is a finding that can be trusted.
+        warning: Why a negative result cannot be trusted, such as missing slices or a scan unlike
+            the training data. It is in whole sentences.
+        out_of_scope: The scan does not show the task's anatomy, so it is never positive.
         seen_in_training: Whether the model was trained on this very content.
-        scores, attention, heatmaps, embedding: As in `ModelOutput`.
-        instances: The scan as it was cut, with pictures and coordinates. None for feature bags.
+        scores: `(instances,)` in [0, 1], comparable across bags.
+        attention: `(instances,)`, summing to 1, if the model has attention.
+        heatmaps: `(instances, rows, columns)` in [0, 1], covering each instance's picture.
+        embedding: The vector from which the bag's logits were computed.
+        sources: The file of each slice of the scan. Empty for a feature bag.
+        spans, coordinates, repairs: As in `Instances`. `spans` is None for a feature bag.
+        instances: The preprocessed scan with its pictures. None for a feature bag.
+
+    Example:
+        >>> prediction = bagwise.load_model("starter").explain(scan)
+        >>> prediction.verdict, prediction.top_slices
+        ('positive', [19, 18, 20])
     """
 
+    label_encoder: LabelEncoder
     probability: float
     probabilities: np.ndarray
+    logits: np.ndarray
     uncertainty: float
     prediction: Any
     positive: bool
     warning: str | None
+    out_of_scope: bool
     seen_in_training: bool
     scores: np.ndarray
-    attention: np.ndarray | None
-    heatmaps: np.ndarray | None
-    embedding: np.ndarray | None
-    instances: Instances | None
+    attention: np.ndarray | None = None
+    heatmaps: np.ndarray | None = None
+    embedding: np.ndarray | None = None
+    sources: Sequence[str] = ()
+    spans: np.ndarray | None = None
+    coordinates: Mapping[str, np.ndarray] = field(default_factory=dict)
+    repairs: Sequence[str] = ()
+    instances: Instances | None = None
+
+    def __repr__(self) -> str:
+        warning = f", warning={self.warning!r}" if self.warning else ""
+        return (
+            f"Prediction({self.label!r}, probability={self.probability:.3f}, "
+            f"uncertainty={self.uncertainty:.3f}, top_slices={self.top_slices}{warning})"
+        )
 
     @property
     def indeterminate(self) -> bool:
+        """Whether the `warning` leaves the scan neither positive nor negative."""
         return self.warning is not None and not self.positive
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.out_of_scope:
+            return "indeterminate"
+        return self.label_encoder.verdict(
+            self.prediction, positive=self.positive, indeterminate=self.indeterminate
+        )
+
+    @property
+    def label(self) -> str:
+        """`prediction` as the tables show it, or "indeterminate"."""
+        verdict = self.verdict
+        if verdict == "indeterminate":
+            return verdict
+        return self.label_encoder.text(self.prediction) or verdict
+
+    @property
+    def indicator(self) -> np.ndarray:
+        """`(classes,)`: whether each column of `probabilities` is predicted."""
+        return self.label_encoder.indicator(self.prediction) & (not self.out_of_scope)
+
+    @property
+    def slice_spans(self) -> np.ndarray | None:
+        """`spans`, or None where there is no stack of slices and the instances stand for them."""
+        return self.spans if len(self.sources) > 1 else None
+
+    @property
+    def slice_scores(self) -> np.ndarray:
+        """`(slices,)`: the highest score of the instances that cover each slice, or 0."""
+        return scores_by_slice(self.scores, self.spans, len(self.sources))
+
+    @property
+    def top_slices(self) -> list[int]:
+        """The slices to look at first: the middle ones of the best instances."""
+        best = np.argsort(-self.scores, kind="stable")
+        if (spans := self.slice_spans) is None:
+            return best[:TOP_SLICES].tolist()
+        middles = (spans[best].sum(axis=1) - 1) // 2
+        return list(dict.fromkeys(middles.tolist()))[:TOP_SLICES]
+
+    @property
+    def overlapping(self) -> bool:
+        """Whether several instances share a slice, so that `slice_scores` hides some."""
+        if (spans := self.slice_spans) is None:
+            return False
+        in_order = spans[spans[:, 0].argsort()]
+        return bool((in_order[1:, 0] < in_order[:-1, 1]).any())
+
+    def without_pictures(self) -> "Prediction":
+        """Without `instances` and `heatmaps`, whose memory would add up over many scans."""
+        return replace(self, instances=None, heatmaps=None)
+
+    def state(self) -> State:
+        """Numeric arrays and JSON values, for `from_state`. It holds no pictures."""
+        coordinates = {
+            name: values if values.dtype.kind in "biuf" else values.tolist()
+            for name, values in self.coordinates.items()
+        }
+        plain = {"coordinates": coordinates, "prediction": np.asarray(self.prediction).tolist()}
+        left_out = ("label_encoder", "instances", "heatmaps")
+        return {name: value for name, value in vars(self).items() if name not in left_out} | plain
+
+    @classmethod
+    def from_state(cls, state: State, label_encoder: LabelEncoder) -> "Prediction":
+        restored: State = {
+            "coordinates": {name: np.asarray(v) for name, v in state["coordinates"].items()},
+            "prediction": np.asarray(state["prediction"])[()],
+            "sources": tuple(state["sources"]),
+            "repairs": tuple(state["repairs"]),
+        }
+        return cls(**state | restored, label_encoder=label_encoder)
+
+
+class Predictions(list[Prediction]):
+    """A list of predictions that also gives their main attributes as arrays over the bags."""
+
+    def __repr__(self) -> str:
+        return f"Predictions({len(self):,} bags, {sum(one.positive for one in self):,} positive)"
+
+    def take(self, bags: Iterable[int]) -> "Predictions":
+        return Predictions(self[bag] for bag in bags)
+
+    @property
+    def probability(self) -> np.ndarray:
+        return np.array([one.probability for one in self])
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        return np.array([one.probabilities for one in self])
+
+    @property
+    def uncertainty(self) -> np.ndarray:
+        return np.array([one.uncertainty for one in self])
+
+    @property
+    def positive(self) -> np.ndarray:
+        return np.array([one.positive for one in self], dtype=bool)
+
+    @property
+    def indicator(self) -> np.ndarray:
+        return np.array([one.indicator for one in self])
+
+    @property
+    def y_score(self) -> np.ndarray:
+        """For scoring: `probability`, or `probabilities` with more than two classes."""
+        return np.array([p.label_encoder.y_score(p.probability, p.probabilities) for p in self])
+
+    @property
+    def y_pred(self) -> np.ndarray:
+        """For scoring: each bag's class number, and NaN where it is indeterminate."""
+        return np.array([one.label_encoder.y_pred(one.prediction, one.verdict) for one in self])
+
+
+def calibrated_predictions(
+    outputs: Sequence[ModelOutput],
+    encoder: LabelEncoder,
+    calibrator: Calibrator,
+    *,
+    seen_in_training: Sequence[bool],
+) -> Predictions:
+    """A model's outputs for some bags, calibrated and put in the user's labels."""
+    chances = calibrator.probabilities(np.array([output.logits for output in outputs]))
+    logit_stds = np.array([output.logit_std for output in outputs])
+    uncertainty = encoder.uncertainty(chances, calibrator.uncertainty(chances[:, 0], logit_stds))
+    probability, probabilities = encoder.probability(chances), encoder.class_probabilities(chances)
+    labels = encoder.decode(chances, calibrator.thresholds)
+    in_scope = np.array([not output.out_of_scope for output in outputs])
+    positive = encoder.is_positive(chances, calibrator.thresholds) & in_scope
+    return Predictions(
+        Prediction(
+            label_encoder=encoder,
+            probability=float(probability[bag]),
+            probabilities=probabilities[bag],
+            logits=output.logits,
+            uncertainty=1.0 if output.warning and not positive[bag] else float(uncertainty[bag]),
+            prediction=labels[bag],
+            positive=bool(positive[bag]),
+            warning=output.warning,
+            out_of_scope=output.out_of_scope,
+            seen_in_training=seen_in_training[bag],
+            scores=output.scores,
+            attention=output.attention,
+            heatmaps=output.heatmaps,
+            embedding=output.embedding,
+        )
+        for bag, output in enumerate(outputs)
+    )

@@ -4,16 +4,45 @@ import dataclasses
 import difflib
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, dataclass_transform
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from bagwise.errors import BagwiseError
+from bagwise.tasks.base import Task
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Settings:
+    """Makes each subclass a dataclass, so that its annotated attributes are its settings.
+
+    A group of settings that several models take is a subclass that they all list as a base.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)
+
+
+class MarginSettings(Settings):
+    """For models whose own scores are margins or votes, and no probabilities.
+
+    They are calibrated on whole further fits. A relabelling loop's own out-of-sample scores would
+    flatter it, since each bag has shaped the labels of the others.
+
+    Args:
+        calibrate: Turn scores into probabilities, by three further fits with patients held out.
+    """
+
+    calibrate: bool = True
+
+    def _calibration_folds(self) -> int:
+        return 3 if self.calibrate else 0
 
 
 def checked_settings(model: type, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -28,6 +57,16 @@ def checked_settings(model: type, settings: Mapping[str, Any]) -> dict[str, Any]
         except ValidationError as error:
             raise invalid_setting(name, value, error) from None
     return checked
+
+
+def task_with(kind: type[Task], settings: Mapping[str, Any]) -> Task:
+    for name in settings.keys() - kind.model_fields.keys():
+        raise unknown_setting(name, f"The task {kind.name}", kind.model_fields)
+    try:
+        return kind(**settings)
+    except ValidationError as error:
+        name = str(next(iter(error.errors()[0]["loc"]), kind.name))
+        raise invalid_setting(name, settings.get(name), error) from None
 
 
 def unknown_setting(name: str, owner: str, known: Iterable[str]) -> BagwiseError:

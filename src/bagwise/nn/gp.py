@@ -2,6 +2,8 @@
 
 import threading
 import warnings
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ with warnings.catch_warnings():
 
 # GPyTorch memoises intermediate results on the module, so two threads must not share a call.
 _ONE_AT_A_TIME = threading.RLock()
-# GPyTorch holds outputs × inducing points numbers a row, several times over.
+# GPyTorch holds outputs × inducing points numbers per row, several times over.
 _ROWS_AT_ONCE = 2048
 
 
@@ -93,7 +95,8 @@ class SparseGP(nn.Module):
         """KL(q(u) ‖ p(u)), summed over the outputs."""
         strategy = self.process.variational_strategy
         with _ONE_AT_A_TIME:
-            strategy._clear_cache()
+            # This drops the posterior that GPyTorch remembers from the last forward pass.
+            strategy.train()
             return strategy.kl_divergence().sum().float()
 
     @torch.no_grad()
@@ -134,7 +137,7 @@ class Draws(nn.Module):
     """Samples a `Gaussian` of shape `(1 or draws, bags, instances, width)`.
 
     Training draws afresh. Evaluation uses fixed, antithetic noise that depends only on an
-    instance's place in its bag, so a bag's answer is repeatable whatever its batch.
+    instance's place in its bag, so a bag's prediction is repeatable whatever its batch.
 
     Args:
         stream: Tells apart the layers of one network, whose noise must be independent.
@@ -158,3 +161,47 @@ class Draws(nn.Module):
         else:
             noise = self.noise[:, :, torch.arange(f.mean.shape[-2]) % self._PLACES]
         return f.mean + f.variance.sqrt() * noise
+
+
+class DeepGP(nn.Module):
+    """Sparse GPs stacked on one another, with sampling in between (Salimbeni and Deisenroth 2017).
+
+    The hidden layers have linear means, and the last, scalar layer has a constant mean.
+    Every output of every layer has its own inducing points and length scales.
+    """
+
+    def __init__(self, features: int, hidden: Sequence[int], inducing_points: int) -> None:
+        super().__init__()
+        self.noise_width = sum(hidden)
+        widths = [features, *hidden]
+        self.layers = [
+            *(SparseGP(*s, inducing_points, mean="linear", shared=False) for s in pairwise(widths)),
+            SparseGP(widths[-1], 1, inducing_points, mean="constant", shared=False),
+        ]
+        self.registered = nn.ModuleList(self.layers)
+
+    def forward(self, x: Tensor, noise: Tensor) -> Gaussian:
+        """The `(draws, instances)` output for each draw of the hidden layers.
+
+        Args:
+            noise: Standard normal, `(draws, instances or 1, noise_width)`.
+        """
+        for layer in self.layers[:-1]:
+            f = layer(x)
+            width = f.mean.shape[-1]
+            x, noise = f.mean + f.variance.sqrt() * noise[..., :width], noise[..., width:]
+        return Gaussian(*(moment.squeeze(-1) for moment in self.layers[-1](x)))
+
+    def kl(self) -> Tensor:
+        return torch.stack([layer.kl() for layer in self.layers]).sum()
+
+    @torch.no_grad()
+    def start_from(self, x: Tensor) -> None:
+        """Start each hidden mean as a projection on the main axes, and each Z on real inputs."""
+        for layer in self.layers:
+            layer.start_from(x)
+            if isinstance(layer.mean, nn.Linear):
+                axes = torch.linalg.svd(x - x.mean(0), full_matrices=False).Vh
+                count = min(len(axes), layer.mean.out_features)
+                layer.mean.weight[:count] = axes[:count]
+                x = layer.mean(x)

@@ -1,6 +1,6 @@
 """The one network: encoder, per-instance stage, pooling, per-bag stage, head."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from bagwise.nn.encoders.base import Encoder
+from bagwise.nn.encoders import Encoder
 from bagwise.nn.gp import Gaussian, SparseGP
 from bagwise.nn.pooling import AdditivePooling, WeightedPooling
 
+_PADDED_INSTANCES_AT_ONCE = 4096
 _GAUSS_HERMITE = np.array(np.polynomial.hermite_e.hermegauss(20))
 
 
@@ -26,7 +27,7 @@ class Stages(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Output:
+class NetworkOutput:
     """The distribution of each bag's logits, as weighted draws or quadrature nodes.
 
     Attributes:
@@ -61,13 +62,23 @@ class Output:
 
 
 class Network(nn.Module):
-    """Takes the instances of several bags end to end. Only their features are ever padded."""
+    """Takes the instances of several bags end to end. Only their features are ever padded.
+
+    Args:
+        transform: From one stored bag to the encoder's input, such as stacking neighbouring
+            slices. It keeps the number of instances.
+    """
 
     nodes: Tensor
 
-    def __init__(self, encoder: Encoder, stages: Stages) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        stages: Stages,
+        transform: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ) -> None:
         super().__init__()
-        self.encoder = encoder
+        self.encoder, self.transform = encoder, transform
         self.per_instance = nn.Sequential(*stages.per_instance)
         self.pooling = stages.pooling
         self.per_bag = nn.Sequential(*stages.per_bag)
@@ -75,14 +86,24 @@ class Network(nn.Module):
         self.register_buffer("nodes", torch.tensor(_GAUSS_HERMITE).float(), persistent=False)
         self.gps = [module for module in self.modules() if isinstance(module, SparseGP)]
 
-    def forward(self, instances: Tensor, sizes: Sequence[int]) -> Output:
+    def forward(self, instances: Tensor, sizes: Sequence[int]) -> NetworkOutput:
         return self.pool(self.encoder(instances).features, sizes)
 
-    def pool(self, features: Tensor, sizes: Sequence[int]) -> Output:
+    def input_for(self, bags: Sequence[np.ndarray]) -> Tensor:
+        """Stored bags as the encoder takes them: transformed, end to end, and on its device."""
+        return as_tensor([self.transform(bag) for bag in bags], self)
+
+    @torch.no_grad()
+    def bag_logits(self, bags: Iterable[np.ndarray]) -> np.ndarray:
+        """`(bags, outputs)` predictive logits of stored bags."""
+        outputs = (self(self.input_for(batch), [*map(len, batch)]) for batch in batched(bags))
+        return torch.cat([output.predictive_logits() for output in outputs]).cpu().numpy()
+
+    def pool(self, features: Tensor, sizes: Sequence[int]) -> NetworkOutput:
         x, mask = _padded(features, sizes)
         return self._from_instances(self.per_instance(x), mask)
 
-    def _from_instances(self, x: Tensor, mask: Tensor | None) -> Output:
+    def _from_instances(self, x: Tensor, mask: Tensor | None) -> NetworkOutput:
         if isinstance(self.pooling, WeightedPooling):
             pooled, attention_logits = self.pooling.attend(x, mask)
         else:
@@ -95,7 +116,9 @@ class Network(nn.Module):
             logits = self.head(last)
             weights = logits.new_full((len(logits),), 1 / len(logits))
         embeddings = last.mean(0).squeeze(-2)
-        return Output(logits.squeeze(-2), weights.view(-1, 1, 1), embeddings, attention_logits)
+        return NetworkOutput(
+            logits.squeeze(-2), weights.view(-1, 1, 1), embeddings, attention_logits
+        )
 
     def _quadrature(self, f: Gaussian) -> tuple[Tensor, Tensor]:
         """A linear head keeps each logit Gaussian, so it is integrated instead of sampled."""
@@ -107,7 +130,7 @@ class Network(nn.Module):
         return logits.flatten(0, 1), weights / weights.sum()
 
     def instance_logits(self, features: Tensor, sizes: Sequence[int]) -> Tensor:
-        """`(instances, outputs)`: the answer for each instance as a bag of its own.
+        """`(instances, outputs)`: the logits of each instance as a bag of its own.
 
         Unlike attention, this compares across bags. Additive pooling gives exact shares instead.
         """
@@ -141,3 +164,22 @@ def _padded(features: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor | No
     mask, rows = (torch.from_numpy(a).to(features.device) for a in (real, np.flatnonzero(real)))
     padded = features.new_zeros(real.size, features.shape[-1]).index_copy_(0, rows, features)
     return padded.view(1, *real.shape, -1), mask
+
+
+def batched(bags: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """Feature bags in groups that stay small when padded; bags of images one at a time."""
+    batch: list[np.ndarray] = []
+    longest = 0
+    for bag in bags:
+        longest = max(longest, len(bag))
+        if batch and (bag.ndim > 2 or longest * (len(batch) + 1) > _PADDED_INSTANCES_AT_ONCE):
+            yield batch
+            batch, longest = [], len(bag)
+        batch.append(bag)
+    yield batch
+
+
+def as_tensor(bags: Sequence[np.ndarray], like: torch.nn.Module) -> Tensor:
+    """The bags' instances end to end, on the device of a module."""
+    instances = bags[0] if len(bags) == 1 and bags[0].flags.writeable else np.concatenate(bags)
+    return torch.from_numpy(instances).to(next(iter(like.state_dict().values())).device)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bagwise.experiments.comparison import ModelComparison, PairedTest, Result
+from bagwise.experiments.comparison import ModelComparison, ModelResult, PairedTest
 from bagwise.reports import charts, methods
 from bagwise.reports.comparison_tables import (
     any_indeterminate,
@@ -61,6 +61,9 @@ class Comparison:
     overlaps: list[str]
     notes: list[str]
 
+    def __repr__(self) -> str:
+        return f"Comparison({self.design}: {self.contests})"
+
     @property
     def cohorts(self) -> list[CohortSummary]:
         return [*filter(None, [self.training]), *self.scored.values()]
@@ -85,7 +88,7 @@ class Comparison:
         """The notes on the data, and what the runs had to say."""
         said: dict[str, dict[str, None]] = {}
         for result in self.contests[0].results:
-            for outcome in result.outcomes:
+            for outcome in result.run_results:
                 for note in outcome.notes:
                     said.setdefault(note, {})[result.candidate.name] = None
         sentences = [*self.notes, *(f"{', '.join(who)}: {note}" for note, who in said.items())]
@@ -209,11 +212,11 @@ def _methods(it: Comparison) -> str:
             f"of the runs (which are not independent){delong}; tests were two-sided, with Holm's "
             f"correction for {counted(len(it.contests[0].tests), 'pair')}."
         )
-    versions = results[0].outcomes[0].versions
+    versions = results[0].run_results[0].versions
     return " ".join([*sentences, methods.software_sentence(versions)])
 
 
-def _settings_sentence(results: Sequence[Result]) -> str:
+def _settings_sentence(results: Sequence[ModelResult]) -> str:
     tried: dict[str, dict[str, None]] = {}
     for result in results:
         for key, value in result.candidate.settings.items():

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bagwise.experiments.comparison import ModelComparison, Result
+from bagwise.experiments.comparison import ModelComparison, ModelResult
 from bagwise.io.tables.writing import write_csv
 from bagwise.reports.page import number
 from bagwise.reports.tables import metric_title, write_tables
@@ -63,7 +63,7 @@ def summary_table(
     return [header, *rows]
 
 
-def _spread(result: Result, metric: str) -> str:
+def _spread(result: ModelResult, metric: str) -> str:
     mean, deviation = number(result.mean(metric)), result.deviation(metric)
     return mean if math.isnan(deviation) else f"{mean} ± {number(deviation)}"
 
@@ -85,7 +85,7 @@ def _model_records(contests: Sequence[ModelComparison]) -> Iterator[dict[str, ob
                 "pooled_auc": pooled.value,
                 "pooled_auc_low": pooled.low,
                 "pooled_auc_high": pooled.high,
-                "runs": len(result.outcomes),
+                "runs": len(result.run_results),
                 "seconds": round(result.seconds, 3),
                 **{key: result.candidate.all_settings.get(key) for key in varied},
             }
@@ -95,7 +95,7 @@ def _run_records(contests: Sequence[ModelComparison]) -> Iterator[dict[str, obje
     for contest in contests:
         for result in contest.results:
             for run, (split, outcome) in enumerate(
-                zip(contest.splits, result.outcomes, strict=True)
+                zip(contest.splits, result.run_results, strict=True)
             ):
                 yield {
                     "model": result.label,

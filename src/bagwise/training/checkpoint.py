@@ -1,66 +1,41 @@
 """Training state kept in the cache, so that the same fit goes on after an interruption."""
 
-import hashlib
-import json
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Callable
+from contextlib import suppress
 
-from bagwise.data.dataset import TrainingSet
-from bagwise.errors import BagwiseError
 from bagwise.utils.files import cache_folder, remove_abandoned
-from bagwise.utils.state import State, read_state, write_state
-from bagwise.version import __version__
+from bagwise.utils.state import State, read_cached, write_cached
 
 _ABANDONED_AFTER_SECONDS = 30 * 24 * 3600
 _TRAINING_TO_SAVING = 20
-_HELD: "ContextVar[list[Checkpoint] | None]" = ContextVar("held", default=None)
-
-
-@contextmanager
-def checkpoints_held() -> Iterator[None]:
-    """Keep finished trainings until the block has ended well, as when the model is on disk."""
-    held: list[Checkpoint] = []
-    token = _HELD.set(held)
-    try:
-        yield
-    finally:
-        _HELD.reset(token)
-    for checkpoint in held:
-        checkpoint.remove()
 
 
 class Checkpoint:
-    """One file, named by the data, the labels and the `recipe`: change any, and it is not found."""
+    """One file, named by a `key` that changes with the data, the labels and the settings."""
 
-    def __init__(self, recipe: object, data: TrainingSet) -> None:
-        key = hashlib.sha256(json.dumps([__version__, recipe], sort_keys=True).encode())
-        for array in (data.digests, data.targets, data.groups):
-            key.update(array.tobytes())
-        self.path = cache_folder("checkpoints") / f"{key.hexdigest()[:32]}.safetensors"
+    def __init__(self, key: str) -> None:
+        self.path = cache_folder("checkpoints") / f"{key}.safetensors"
         self._next_save = 0.0
+        self._unsaved: Callable[[], State] | None = None
 
     def load(self) -> State | None:
+        """None if there is no checkpoint or it is damaged: training then starts afresh."""
         remove_abandoned(self.path.parent)
-        try:
-            return read_state(self.path)
-        except BagwiseError:
-            return None
+        return read_cached(self.path)
 
     def save(self, state: Callable[[], State]) -> None:
         """Save, unless epochs are so short that saving would take over 5% of the time."""
-        started = time.monotonic()
+        started, self._unsaved = time.monotonic(), state
         if started >= self._next_save:
-            write_state(self.path, state())
+            self.flush()
             self._next_save = started + _TRAINING_TO_SAVING * (time.monotonic() - started)
 
-    def finish(self, state: State) -> None:
-        if (held := _HELD.get()) is None:
-            self.remove()
-        else:
-            write_state(self.path, state)
-            held.append(self)
+    def flush(self) -> None:
+        """Write the state that `save` last passed over, if it did."""
+        if self._unsaved:
+            write_cached(self.path, self._unsaved())
+            self._unsaved = None
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)

@@ -1,17 +1,18 @@
 """Updating a network's weights from its gradients."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from bagwise.nn.network import Network
-from bagwise.training.muon import Muon
 
 # A GP has far to go from its prior, and its inducing points must keep up with the encoder. Past
 # the ceiling, its posterior would jitter about and its KL term with it.
 _GP_RATE_FACTOR, _GP_RATE_CEILING = 10, 0.01
 _LARGEST_GRADIENT = 5.0
+_MOMENTUM = 0.9
 
 
 class Optimizers:
@@ -58,9 +59,43 @@ class Optimizers:
         ]
 
     def restore(self, moments: list[Any]) -> None:
-        for optimizer, own in zip(self.all, moments, strict=True):
+        for optimizer, saved in zip(self.all, moments, strict=True):
             state = {
                 index: {name: torch.tensor(value) for name, value in values.items()}
-                for index, values in own
+                for index, values in saved
             }
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+
+
+class Muon(torch.optim.Optimizer):
+    """Muon (Jordan et al. 2024) for convolutions: momentum, orthogonalised before each step.
+
+    A step is scaled to the size of AdamW's, so both can share a learning rate. PyTorch's own Muon
+    takes only matrices, and only from release 2.9 on.
+    """
+
+    def __init__(self, kernels: Iterable[Tensor], rate: float, weight_decay: float) -> None:
+        super().__init__(kernels, {"lr": rate, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        for kernel in group["params"]:
+            state = self.state[kernel]
+            if not state:
+                state["momentum"] = torch.zeros_like(kernel)
+            momentum = state["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM)
+            direction = _orthogonalised(kernel.grad.lerp(momentum, _MOMENTUM).flatten(1))
+            kernel.mul_(1 - group["lr"] * group["weight_decay"])
+            kernel.sub_(
+                direction.view_as(kernel), alpha=0.2 * max(direction.shape) ** 0.5 * group["lr"]
+            )
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """Newton-Schulz steps that bring every singular value near 1."""
+    x = matrix / (matrix.norm() + 1e-12)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x

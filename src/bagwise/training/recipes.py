@@ -1,77 +1,105 @@
-"""What the training loop is fed: the batches of each epoch, and their loss."""
+"""Training recipes: how a network starts, the batches of each epoch, and their loss."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bagwise.data.dataset import TrainingSet
+from bagwise.bags import Bags
+from bagwise.data.dataset import Dataset
 from bagwise.nn.augment import augment
-from bagwise.nn.encoders.base import Encoded
-from bagwise.nn.network import Network, Output
+from bagwise.nn.encoders import FeatureEncoder
+from bagwise.nn.network import Network, NetworkOutput, as_tensor
 
 Batch = TypeVar("Batch")
 
 
-class Part(NamedTuple, Generic[Batch]):
-    """What one forward and backward pass takes. A step's gradient is the sum over its parts.
+class MicroBatch(NamedTuple, Generic[Batch]):
+    """What one forward and backward pass takes. A step sums the gradients of its micro-batches.
 
     Attributes:
-        share: Its weight in the step's loss.
+        weight: Its share of the step's loss.
         seed: For its dropout and draws, so that it does not matter which process takes it.
-        load: Makes the batch. It may run ahead of the step, in another thread.
+        load: Makes the batch, a named tuple. It may run ahead of the step, in another thread.
     """
 
-    share: float
+    weight: float
     seed: int
     load: Callable[[], Batch]
 
 
 @dataclass(kw_only=True)
-class Course(ABC, Generic[Batch]):
-    """The training of one network.
+class Recipe(ABC, Generic[Batch]):
+    """The training of one network. A subclass implements `plan_epoch` and `loss`.
+
+    An epoch must depend on nothing but the network and its `rng`, because the recipe is made anew
+    after an interruption, and for each epoch in a worker process.
 
     Attributes:
-        alpha: The weight of the KL term against the cross-entropy; None for the ELBO.
-        patience: Epochs without a better validation score before stopping; None to go to the end
-            and keep the last weights.
+        data: The training bags. They are the recipe's own copy, which it may change.
+        kl_weight: α in (1 − α)·CE + α·KL; None for the ELBO.
+        patience: Epochs without a better `monitor` before stopping; None to go to the end and
+            keep the last weights.
+        monitor: The validation metric that early stopping watches.
         muon: Update convolutions by Muon, which needs far fewer steps than AdamW.
     """
 
-    data: TrainingSet
+    data: Dataset
     epochs: int
     learning_rate: float
     weight_decay: float
-    alpha: float | None = None
+    kl_weight: float | None = None
     patience: int | None = None
-    stop_on: str = "loss"
+    monitor: Literal["loss", "auc"] = "loss"
     muon: bool = False
 
     @abstractmethod
-    def steps(
+    def plan_epoch(
         self, network: Network, epoch: int, rng: np.random.Generator, processes: int
-    ) -> list[Sequence[Part[Batch]]]:
-        """Plan one epoch. Every process plans the same, and takes its turn of each step's parts."""
+    ) -> list[Sequence[MicroBatch[Batch]]]:
+        """The steps of one epoch. Every process plans the same, and takes its turn in each step."""
 
     @abstractmethod
     def loss(self, network: Network, batch: Batch) -> Tensor: ...
 
-    def rate(self, done: float) -> float:
+    def initialize(self, network: Network, rng: np.random.Generator) -> None:
+        """Fit the scales and inducing points of a new network to instances of many bags."""
+        wanted = 4096 if self.data.bags[0].ndim == 2 else 96
+        chosen = rng.permutation(len(self.data))[: wanted // 4]
+        bags = (network.transform(self.data.bags[bag]) for bag in chosen)
+        per_bag = -(-wanted // len(chosen))
+        sample = np.concatenate([bag[rng.permutation(len(bag))[:per_bag]] for bag in bags])
+        rng.shuffle(sample)
+        instances = as_tensor([sample], network)
+        network.encoder.start_from(instances)
+        if network.gps:
+            with torch.no_grad():
+                network.eval().start_gps(network.encoder(instances).features)
+
+    def setup(self, network: Network) -> None:
+        """Called before the first epoch, once the network has its initial or resumed weights."""
+
+    def schedule(self, progress: float) -> float:
         """The factor on the learning rate once this share of training is done."""
         return 1.0
 
-    def bag_loss(self, network: Network, output: Output, targets: Tensor) -> Tensor:
-        """The negative ELBO a bag, mean CE + KL / bags; or the paper's (1 − α)·CE + α·KL."""
+    @property
+    def prefers_workers(self) -> bool:
+        """Whether an ensemble is quicker with each network in a worker process of its own."""
+        return False
+
+    def bag_loss(self, network: Network, output: NetworkOutput, targets: Tensor) -> Tensor:
+        """The negative ELBO per bag, mean CE + KL / bags; or (1 − α)·CE + α·KL."""
         cross_entropy = output.cross_entropy(targets).mean()
-        if self.alpha is None:
-            return cross_entropy + network.kl() / len(self.data.targets)
-        return (1 - self.alpha) * cross_entropy + self.alpha * network.kl()
+        if self.kl_weight is None:
+            return cross_entropy + network.kl() / len(self.data)
+        return (1 - self.kl_weight) * cross_entropy + self.kl_weight * network.kl()
 
 
 class BagBatch(NamedTuple):
@@ -81,35 +109,50 @@ class BagBatch(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class WholeBags(Course[BagBatch]):
-    """Each epoch shows every bag once. Bags of images go one at a time, to bound memory."""
+class WholeBagRecipe(Recipe[BagBatch]):
+    """Each epoch shows every bag once. Bags of images go one at a time, to bound memory.
+
+    Attributes:
+        max_instances: Train on a random sample of this many instances per bag.
+        augmentation: The kinds of random change that `augment` applies.
+        penalty: A further term of the loss.
+    """
 
     batch_size: int
-    max_instances: int | None
-    augmentation: Set[str]
-    encode: Callable[[Tensor], Encoded]
-    extra_loss: Callable[[Output], Tensor | float]
+    max_instances: int | None = None
+    augmentation: Set[str] = frozenset()
+    penalty: Callable[[NetworkOutput], Tensor | float] | None = None
+    _is_standardised: bool = field(default=False, init=False)
 
-    def steps(
+    def setup(self, network: Network) -> None:
+        """Features in memory are standardised once, in place of at every step."""
+        encoder, bags = network.encoder, self.data.bags
+        in_place = isinstance(bags, Bags) and network.transform is np.asarray
+        if in_place and isinstance(encoder, FeatureEncoder) and encoder.mean.is_cpu:
+            instances = torch.from_numpy(self.data.features.instances)
+            encoder.standardised(instances, out=instances)
+            self._is_standardised = True
+
+    def plan_epoch(
         self, network: Network, epoch: int, rng: np.random.Generator, processes: int
-    ) -> list[Sequence[Part[BagBatch]]]:
-        order = rng.permutation(len(self.data.targets))
+    ) -> list[Sequence[MicroBatch[BagBatch]]]:
+        order = rng.permutation(len(self.data))
         batches = np.array_split(order, math.ceil(len(order) / self.batch_size))
         of_images = self.data.bags[0].ndim > 2
         return [
-            list(self._parts(bags, len(bags) if of_images else min(len(bags), processes), rng))
+            list(self._split(network, bags, len(bags) if of_images else processes, rng))
             for bags in batches
         ]
 
-    def _parts(
-        self, bags: np.ndarray, count: int, rng: np.random.Generator
-    ) -> Iterator[Part[BagBatch]]:
-        for some in np.array_split(bags, count):
+    def _split(
+        self, network: Network, bags: np.ndarray, count: int, rng: np.random.Generator
+    ) -> Iterator[MicroBatch[BagBatch]]:
+        for some in np.array_split(bags, min(count, len(bags))):
             seed = int(rng.integers(2**31))
-            yield Part(len(some) / len(bags), seed, partial(self._load, some, seed))
+            yield MicroBatch(len(some) / len(bags), seed, partial(self._load, network, some, seed))
 
-    def _load(self, bags: np.ndarray, seed: int) -> BagBatch:
-        arrays = [self.data.bags[bag] for bag in bags]
+    def _load(self, network: Network, bags: np.ndarray, seed: int) -> BagBatch:
+        arrays = [network.transform(self.data.bags[bag]) for bag in bags]
         if limit := self.max_instances:
             rng = np.random.default_rng(seed)
             arrays = [bag[np.sort(rng.permutation(len(bag))[:limit])] for bag in arrays]
@@ -120,6 +163,11 @@ class WholeBags(Course[BagBatch]):
         )
 
     def loss(self, network: Network, batch: BagBatch) -> Tensor:
-        features = self.encode(augment(batch.instances, self.augmentation)).features
+        instances, encoder = augment(batch.instances, self.augmentation), network.encoder
+        if self._is_standardised and isinstance(encoder, FeatureEncoder):
+            features = encoder.of_standardised(instances).features
+        else:
+            features = encoder(instances).features
         output = network.pool(features, batch.sizes)
-        return self.bag_loss(network, output, batch.targets) + self.extra_loss(output)
+        loss = self.bag_loss(network, output, batch.targets)
+        return loss + self.penalty(output) if self.penalty else loss

@@ -1,96 +1,237 @@
-"""Training an ensemble's networks, in turn or side by side, and on from a checkpoint."""
+"""Training an ensemble of networks: in turn or side by side, and on from a checkpoint."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import numpy as np
+
+from bagwise.data.dataset import Dataset, Splits
+from bagwise.nn.network import Network
+from bagwise.nn.weights import Weights, load_matching_weights, load_weights
 from bagwise.training.checkpoint import Checkpoint
-from bagwise.training.devices import Device, fabric_for, repeatable
-from bagwise.training.loop import Loop, Outcome
+from bagwise.training.devices import Device, has_cores_for_workers, repeatable, seed_torch
+from bagwise.training.fabric import fabric_for
+from bagwise.training.loop import EpochLoop, Progress, Validation
+from bagwise.training.recipes import Recipe
+from bagwise.utils.hashing import cache_key
 from bagwise.utils.parallel import cores, parallel_map
 from bagwise.utils.parallel.threads import threads_at_most
 from bagwise.utils.progress import track
 from bagwise.utils.state import State
 
-LoopOf = Callable[[int, State | None], Loop]
-"""A member's loop: new, or going on from a state of it."""
+
+@dataclass(frozen=True)
+class Member:
+    """One network of an ensemble. Members may differ in all three parts, which must pickle.
+
+    Attributes:
+        build_network: Gives the untrained network. PyTorch is seeded before the call.
+        make_recipe: Gives the recipe for the member's training bags.
+        initial_weights: For a warm start. Those whose names and shapes match are taken.
+    """
+
+    build_network: Callable[[], Network]
+    make_recipe: Callable[[Dataset], Recipe[Any]]
+    initial_weights: Weights | None = None
 
 
-@dataclass
-class Ensemble:
-    """`states` has each member's `Loop.state`, or None if it has not begun."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TrainingResult:
+    """What `Trainer.fit` gives.
 
-    loop_of: LoopOf
-    device: Device
-    checkpoint: Checkpoint
-    states: list[State | None]
+    Attributes:
+        weights: Each member's, from its best epoch.
+        history: One row per member and epoch, with the training and validation metrics.
+        held_out: `(bags, outputs)` logits of the member that held each bag out, else NaN.
+        checkpoint: For the caller to remove once the weights are safe. Among several processes,
+            only the first has it.
+    """
 
-    @classmethod
-    def resumed(
-        cls, loop_of: LoopOf, device: Device, checkpoint: Checkpoint, members: int
-    ) -> "Ensemble":
-        fabric = fabric_for(device)
-        saved = fabric.broadcast(checkpoint.load() if fabric.is_global_zero else None)
-        return cls(loop_of, device, checkpoint, saved["members"] if saved else [None] * members)
+    weights: list[Weights]
+    history: list[dict[str, Any]]
+    held_out: np.ndarray
+    notes: list[str]
+    checkpoint: Checkpoint | None
 
-    @property
-    def outcomes(self) -> list[Outcome]:
-        return [Outcome(**state["outcome"]) if state else Outcome() for state in self.states]
 
-    @property
-    def waiting(self) -> list[int]:
-        return [member for member, outcome in enumerate(self.outcomes) if not outcome.finished]
+@dataclass(frozen=True, kw_only=True)
+class Trainer:
+    """Trains networks on a `Dataset`. The same seed gives the same weights.
 
-    def train_in_turn(self) -> None:
+    It holds out other patients for each member, saves checkpoints, and uses the GPU, the cores or
+    the processes of torchrun and SLURM.
+
+    Attributes:
+        validation_fraction: The share of the patients that each member holds out.
+
+    Example:
+        >>> recipe = partial(WholeBagRecipe, epochs=20, learning_rate=1e-3, weight_decay=0,
+        ...                  batch_size=16)
+        >>> member = Member(build_network, lambda bags: recipe(data=bags))
+        >>> result = Trainer(members=[member] * 4).fit(data, key="first trial")
+    """
+
+    members: Sequence[Member]
+    validation_fraction: float = 0.25
+    device: Device = "auto"
+    seed: int = 0
+
+    def fit(self, data: Dataset, *, key: object) -> TrainingResult:
+        """Train every member, going on from the checkpoint of the same data and `key`.
+
+        Args:
+            key: Anything that changes whenever the members' networks or recipes do.
+        """
+        splits, fabric = self.splits(data), fabric_for(self.device)
+        settings = [len(self.members), self.validation_fraction, self.seed]
+        checkpoint = None
+        if fabric.is_global_zero:
+            checkpoint = Checkpoint(cache_key(key, settings, data.key))
+        saved = fabric.broadcast(checkpoint and checkpoint.load())
+        states = _States(saved["members"] if saved else [None] * len(self.members), checkpoint)
+        notes = states.notes_on_resuming()
+        make_loop = partial(self._make_loop, data, splits)
+        if epochs := self._epochs_in_workers(data, splits):
+            self._train_in_workers(make_loop, states, epochs)
+        else:
+            self._train_in_turn(make_loop, states)
+        fabric.barrier()
+        finished, held_out = states.progress, np.full(data.targets.shape, np.nan)
+        for (_, held), progress in zip(splits, finished, strict=True):
+            if progress.held_out is not None:
+                held_out[held] = progress.held_out
+        return TrainingResult(
+            weights=[progress.weights for progress in finished],
+            history=[
+                {"member": member} | row
+                for member, progress in enumerate(finished)
+                for row in progress.history
+            ],
+            held_out=held_out,
+            notes=notes,
+            checkpoint=checkpoint,
+        )
+
+    def splits(self, data: Dataset) -> Splits:
+        """The training and validation bags of each member."""
+        splits, count = [], len(self.members)
+        if self.validation_fraction:
+            splits = data.splits(max(count, round(1 / self.validation_fraction)), seed=self.seed)
+        splits = splits or [(np.arange(len(data)), np.arange(0))]
+        return [splits[member % len(splits)] for member in range(count)]
+
+    def _make_loop(
+        self, data: Dataset, splits: Splits, number: int, state: State | None
+    ) -> EpochLoop:
+        member, (training, held) = self.members[number], splits[number]
+        rng, fabric = np.random.default_rng([self.seed, number]), fabric_for(self.device)
+        seed_torch(int(rng.integers(2**31)), fabric.device)
+        network = member.build_network().to(fabric.device)
+        recipe = member.make_recipe(data.take(training))
+        if state:
+            load_weights(network, state["weights"])
+        elif member.initial_weights:
+            # Before, so that new layers start on the given ones' features; and after, since
+            # initializing also measures statistics that were given.
+            load_matching_weights(network, member.initial_weights)
+            recipe.initialize(network, rng)
+            load_matching_weights(network, member.initial_weights)
+        else:
+            recipe.initialize(network, rng)
+        loop = EpochLoop(
+            network,
+            recipe,
+            Validation(data, held) if len(held) else None,
+            fabric,
+            (self.seed, number),
+        )
+        if state:
+            loop.resume(state)
+        return loop
+
+    def _epochs_in_workers(self, data: Dataset, splits: Splits) -> int:
+        """The most epochs of any member if worker processes should train them, and else 0."""
+        if len(self.members) == 1 or not has_cores_for_workers(self.device):
+            return 0
+        epochs = 0
+        for member, (training, _) in zip(self.members, splits, strict=True):
+            recipe = member.make_recipe(data.take(training))
+            if not (epochs or recipe.prefers_workers):
+                return 0
+            epochs = max(epochs, recipe.epochs)
+        return epochs
+
+    def _train_in_turn(self, make_loop: "_MakeLoop", states: "_States") -> None:
         with repeatable(self.device):
-            for member in self.waiting:
-                loop = self.loop_of(member, self.states[member])
-                remaining = range(len(loop.outcome.history), loop.course.epochs)
-                for _ in track(remaining, f"Network {member + 1} of {len(self.states)}: epochs"):
+            for member in states.unfinished:
+                loop = make_loop(member, states.members[member])
+                remaining = range(len(loop.progress.history), loop.recipe.epochs)
+                for _ in track(remaining, f"Network {member + 1} of {len(self.members)}: epochs"):
                     loop.run_epoch()
-                    if loop.outcome.finished:
+                    if loop.progress.finished:
                         break
-                    self._keep(member, loop.state)
-                self.states[member] = loop.state()
-                self._keep(member, loop.state)
-        self._finish()
+                    states.save_running(member, loop.state)
+                states.update(member, loop.state())
 
-    def train_side_by_side(self, epochs: int) -> None:
+    def _train_in_workers(self, make_loop: "_MakeLoop", states: "_States", epochs: int) -> None:
         """Worker processes take one epoch at a time, so that this one alone writes."""
 
         def rounds() -> Iterator[list[tuple[int, State | None]]]:
-            while waiting := self.waiting:
-                yield [(member, self.states[member]) for member in waiting]
+            while unfinished := states.unfinished:
+                yield [(member, states.members[member]) for member in unfinished]
 
         # Rounding follows the threads, so a member that is left alone gets no more of them.
-        work = partial(_one_epoch, self.loop_of, self.device, max(1, cores() // len(self.states)))
-        done = min(len(outcome.history) for outcome in self.outcomes)
+        work = partial(_one_epoch, make_loop, self.device, max(1, cores() // len(self.members)))
+        done = min(len(progress.history) for progress in states.progress)
         for jobs in track(rounds(), "Epochs", total=epochs - done):
-            for member, state in parallel_map(
-                work, jobs, "Networks", prefer="processes", ordered=False
-            ):
-                self.states[member] = state
-                self._keep(member, state.copy)
-        self._finish()
+            for result in parallel_map(work, jobs, "Networks", prefer="processes", ordered=False):
+                states.update(*result)
 
-    def _keep(self, member: int, state: Callable[[], State]) -> None:
-        def of_all() -> State:
-            return {"members": [*self.states[:member], state(), *self.states[member + 1 :]]}
 
-        if fabric_for(self.device).is_global_zero:
-            self.checkpoint.save(of_all)
+_MakeLoop = Callable[[int, State | None], EpochLoop]
 
-    def _finish(self) -> None:
-        fabric = fabric_for(self.device)
-        if fabric.is_global_zero:
-            self.checkpoint.finish({"members": self.states})
-        fabric.barrier()
+
+@dataclass
+class _States:
+    """Each member's `EpochLoop.state`, or None if it has not begun, and their checkpoint."""
+
+    members: list[State | None]
+    checkpoint: Checkpoint | None
+
+    @property
+    def progress(self) -> list[Progress]:
+        return [Progress(**state["progress"]) if state else Progress() for state in self.members]
+
+    @property
+    def unfinished(self) -> list[int]:
+        return [member for member, progress in enumerate(self.progress) if not progress.finished]
+
+    def notes_on_resuming(self) -> list[str]:
+        if not (self.unfinished and any(self.members)):
+            return []
+        member = self.unfinished[0]
+        return [
+            f"Training went on from epoch {len(self.progress[member].history)} of network "
+            f"{member + 1}, where an earlier run had stopped."
+        ]
+
+    def update(self, member: int, state: State) -> None:
+        self.members[member] = state
+        self.save_running(member, state.copy)
+
+    def save_running(self, member: int, state: Callable[[], State]) -> None:
+        """`state` copies the weights, so it is called only if the checkpoint is written."""
+        before, after = self.members[:member], self.members[member + 1 :]
+        if self.checkpoint:
+            self.checkpoint.save(lambda: {"members": [*before, state(), *after]})
 
 
 def _one_epoch(
-    loop_of: LoopOf, device: Device, threads: int, job: tuple[int, State | None]
+    make_loop: _MakeLoop, device: Device, threads: int, job: tuple[int, State | None]
 ) -> tuple[int, State]:
     with repeatable(device), threads_at_most(threads):
-        loop = loop_of(*job)
+        loop = make_loop(*job)
         loop.run_epoch()
     return job[0], loop.state()

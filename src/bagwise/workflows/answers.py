@@ -4,38 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-import numpy as np
-
+from bagwise.data.inputs import MISSING_SLICES
+from bagwise.io import status as scan_status
 from bagwise.io.identifiers import Identifiers
 from bagwise.io.labels.yes_no import truth_of
-from bagwise.io.scan import Status
+from bagwise.io.scan import Scan, Status
 from bagwise.version import installed_versions
 
 if TYPE_CHECKING:
-    from bagwise.data.labels import LabelEncoder
     from bagwise.models.base import BagClassifier
+    from bagwise.models.prediction import Prediction
 
 Verdict = Literal["positive", "negative", "indeterminate", "refused", "class"]
 """`class` is the verdict among several classes of which none means "nothing found"."""
-
-
-def decide(
-    outputs: "LabelEncoder | ModelFacts", prediction: Any, *, positive: bool, indeterminate: bool
-) -> tuple[Verdict, str]:
-    """The verdict and the `prediction` cell, from the same fields of a `Prediction`."""
-    if outputs.kind == "multilabel" and np.any(prediction):
-        called = zip(outputs.classes, prediction, strict=True)
-        return "positive", " + ".join(str(name) for name, is_called in called if is_called)
-    if indeterminate:
-        return "indeterminate", "indeterminate"
-    verdict: Verdict = "positive" if positive else "negative"
-    if outputs.kind == "multilabel":
-        return verdict, verdict
-    return "class" if outputs.negative is None else verdict, str(prediction)
-
-
-def doubt_note(doubt: str | None) -> str:
-    return f"In doubt: {doubt.removesuffix('.')}." if doubt else ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +60,31 @@ class Answer:
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         fields = dict(stored)
         return cls(identifiers=Identifiers.from_aliases(fields.pop("aliases", {})), **fields)
+
+    @classmethod
+    def of(cls, id_: str, key: str, prediction: "Prediction", scan: Scan | None) -> Self:
+        """The row of a scan, or of a feature bag if `scan` is None."""
+        status, remarks = (
+            scan_status.verdict(scan, repairs=prediction.repairs) if scan else ("ok", "")
+        )
+        # The remarks on an incomplete scan say which slices are missing.
+        warning = (prediction.warning or "").removeprefix(MISSING_SLICES)
+        several = prediction.label_encoder.n_outputs > 1
+        return cls(
+            id=id_,
+            key=key,
+            status=status,
+            verdict=prediction.verdict,
+            note=f"{warning} {remarks}".strip(),
+            probability=prediction.probability,
+            uncertainty=prediction.uncertainty,
+            prediction=prediction.label,
+            top_slices=prediction.top_slices,
+            probabilities=prediction.probabilities.tolist() if several else (),
+            seen_in_training=prediction.seen_in_training,
+            slices=len(prediction.slice_scores),
+            overlapping=prediction.overlapping,
+        )
 
     @property
     def result(self) -> str:

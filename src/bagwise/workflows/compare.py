@@ -10,7 +10,7 @@ import numpy as np
 from bagwise.errors import BagwiseError
 from bagwise.experiments.comparison import ModelComparison
 from bagwise.experiments.grid import expand
-from bagwise.experiments.runs import Run, run_all
+from bagwise.experiments.runs import RunSpec, run_all
 from bagwise.io.features import is_feature_data
 from bagwise.io.pseudonyms import keys_of
 from bagwise.io.tables.table import find_column
@@ -112,9 +112,14 @@ def compare(
     splits, overlaps = study.splits(plan, labels or data)
     truth = study.slice_labels(slice_labels) if slice_labels else None
 
-    runs = [Run(one.model, split, one.max_pooling) for one in candidates for split in splits]
+    datasets = {one: study.data_for(one.model) for one in candidates}
+    runs = [
+        RunSpec(one.model, datasets[one], split, one.max_pooling)
+        for one in candidates
+        for split in splits
+    ]
     with cluster(scheduler):
-        finished = run_all(runs, study.data, keep=folder / RUNS, on_cluster=bool(scheduler))
+        finished = run_all(runs, keep=folder / RUNS, on_cluster=bool(scheduler))
     outcomes = {
         candidate: finished[number * len(splits) : (number + 1) * len(splits)]
         for number, candidate in enumerate(candidates)
@@ -168,7 +173,7 @@ def _test_sheets(tests: Sequence[PathLike], sheets: Sequence[PathLike]) -> list[
 
 def _scans(study: Study, cohort: Cohort, bags: np.ndarray) -> CohortSummary:
     data = study.data
-    names = data.outputs.classes if data.outputs.kind == "multiclass" else ("negative", "positive")
+    names = data.label_encoder.class_names
     strata = data.strata[bags]
     counts = {str(name): int(np.sum(strata == number)) for number, name in enumerate(names)}
     if unknown := int(np.sum(strata < 0)):

@@ -17,7 +17,7 @@ from bagwise.io.labels.split import is_split_column
 from bagwise.io.pseudonyms import pseudonyms
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
-from bagwise.models.registry import load_model
+from bagwise.models.model_file import load_model
 from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import parallel_map
 from bagwise.workflows.data import Data
@@ -61,7 +61,7 @@ def embed(
     destination = Destination(path.parent, "embed", [path.name] * bool(path.suffix), inputs=inputs)
     fitted = model if isinstance(model, BagClassifier) else load_model(model)
     task = fitted.task_
-    if not hasattr(fitted, "embed_instances") and task is None:
+    if not fitted.takes_images and task is None:
         raise BagwiseError(
             f"A {fitted.name} model makes no features of its own. "
             "Use a neural model, such as att-mil or `starter`."
@@ -120,9 +120,9 @@ def _features(model: BagClassifier, bag: Scan | np.ndarray) -> tuple[np.ndarray,
     if isinstance(bag, Scan) and bag.incomplete:
         return "Slices are missing, and a feature bag could not show that. Export it again."
     try:
-        instances = model.instances_of(bag)
+        instances = model.preprocess(bag) if isinstance(bag, Scan) else None
     except RefusedScanError as error:
         return str(error)
-    # A task such as femur makes the features itself.
-    encode = getattr(model, "embed_instances", np.asarray)
-    return encode(instances), digest(instances) in model.training_digests_
+    seen = instances.bag if instances else model.instances_of(bag)
+    was_trained_on = digest(instances.data if instances else seen) in model.training_digests_
+    return model.embed_instances(seen), was_trained_on

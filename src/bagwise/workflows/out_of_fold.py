@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from bagwise.experiments.comparison import ModelComparison, Result
+from bagwise.experiments.comparison import ModelComparison, ModelResult
 from bagwise.experiments.cross_validation import OutOfFold
 from bagwise.io.link_table import LINK_TABLE, write_link_table
 from bagwise.io.tables.writing import write_csv
-from bagwise.workflows.answers import Answer, ModelFacts, decide
+from bagwise.workflows.answers import Answer, ModelFacts
 from bagwise.workflows.destination import Destination
 from bagwise.workflows.results import PREDICTIONS, Run, results_destination, write_run
 from bagwise.workflows.scores import Scores
@@ -59,39 +59,16 @@ class _Details:
 
 
 def _write_repeat(
-    folder: Path, result: Result, repeat: OutOfFold, study: Study, refused: Mapping[str, str]
+    folder: Path, result: ModelResult, repeat: OutOfFold, study: Study, refused: Mapping[str, str]
 ) -> Run:
-    found, outputs = repeat.answers, repeat.outputs
-    indeterminate = found.indeterminate
-    by_patient = study.by_patient
-    scans, scores = {}, {}
-    for row, bag in enumerate(repeat.bags.tolist()):
-        identity, called = study.identities[bag], found.called[row]
-        verdict, prediction = decide(
-            outputs,
-            called if outputs.kind == "multilabel" else outputs.classes[called.argmax()],
-            positive=found.positive[row],
-            indeterminate=indeterminate[row],
-        )
-        scores[identity.id] = Scores(
-            values=found.scores[row],
-            attention=found.attention[row] if len(found.attention[row]) else None,
-            sources=study.sources(bag) if len(found.spans[row]) else (),
-            spans=found.spans[row] if len(found.spans[row]) else None,
-        )
-        scans[identity.id] = Answer(
-            id=identity.id,
-            key=identity.id,
-            status=getattr(study.data.bags[bag], "status", "ok"),
-            verdict=verdict,
-            note=found.doubts[row] or "",
-            probability=float(found.probability[row]),
-            uncertainty=float(found.uncertainty[row]),
-            prediction=prediction,
-            top_slices=scores[identity.id].top_slices(),
-            probabilities=() if outputs.kind == "binary" else found.probabilities[row].tolist(),
+    scans, scores, by_patient = {}, {}, study.by_patient
+    for bag, group, prediction in zip(repeat.bags, repeat.groups, repeat.answers, strict=True):
+        identity, scan = study.identities[bag], study.data.scans[bag] if study.data.scans else None
+        scores[identity.id] = Scores.of(prediction)
+        scans[identity.id] = replace(
+            Answer.of(identity.id, identity.id, prediction, scan),
             identifiers=identity.identifiers,
-            patient=str(repeat.groups[row]) if by_patient else None,
+            patient=str(group) if by_patient else None,
         )
     for id_, reason in refused.items():
         scans[id_] = Answer(id=id_, key=id_, status="refused", verdict="refused", note=reason)
@@ -101,9 +78,9 @@ def _write_repeat(
     return run
 
 
-def _facts(result: Result, repeat: OutOfFold) -> ModelFacts:
-    model, first, outputs = result.candidate.model, result.outcomes[0], repeat.outputs
-    are_equal = all(outcome.thresholds == first.thresholds for outcome in result.outcomes)
+def _facts(result: ModelResult, repeat: OutOfFold) -> ModelFacts:
+    model, first, outputs = result.candidate.model, result.run_results[0], repeat.label_encoder
+    are_equal = all(outcome.thresholds == first.thresholds for outcome in result.run_results)
     return ModelFacts(
         name=result.label,
         task=model.task,
@@ -120,11 +97,9 @@ def _facts(result: Result, repeat: OutOfFold) -> ModelFacts:
 
 
 def _rows(run: Run, repeat: OutOfFold, lead: list[object]) -> Iterator[list[object]]:
-    outputs, labels = repeat.outputs, repeat.targets[:, 0].tolist()
-    if outputs.kind == "multiclass":
-        labels = np.array(outputs.classes)[repeat.targets[:, 1:].argmax(axis=1)].tolist()
-    else:
-        labels = [None if np.isnan(label) else int(label) for label in labels]
+    encoder = repeat.label_encoder
+    names = (0, 1) if encoder.has_threshold else encoder.classes
+    labels = [None if np.isnan(number) else names[int(number)] for number in repeat.y_true]
     for fold, label, scan in zip(repeat.folds.tolist(), labels, run.scans.values(), strict=False):
         yield [*lead, fold, scan.id, label, scan.probability, scan.uncertainty, scan.prediction]
 

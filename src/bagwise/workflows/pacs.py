@@ -12,7 +12,7 @@ from bagwise.models.base import BagClassifier
 from bagwise.models.prediction import Prediction
 from bagwise.reports.dicom import Finding, KeySlice, dicom_objects
 from bagwise.reports.views import nearest_pictures
-from bagwise.workflows.answers import Answer, doubt_note
+from bagwise.workflows.answers import Answer
 from bagwise.workflows.scores import Scores
 
 
@@ -37,7 +37,7 @@ def pacs_files(
         probability=found.probability,
         uncertainty=found.uncertainty,
         probabilities=answer.probabilities_of(model.label_encoder_.classes),
-        note=doubt_note(found.warning),
+        note=found.warning or "",
         oriented=scan.oriented,
     )
     slices, slice_scores = [], scores.slice_scores()

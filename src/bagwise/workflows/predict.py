@@ -10,7 +10,7 @@ from bagwise.errors import BagwiseError, import_extra
 from bagwise.io.link_table import LINK_TABLE, write_link_table
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
-from bagwise.models.registry import load_model
+from bagwise.models.model_file import load_model
 from bagwise.reports.page import counted
 from bagwise.reports.prediction import WorkItem, write_prediction_report
 from bagwise.utils.files import PathLike, remove_abandoned

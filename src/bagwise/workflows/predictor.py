@@ -14,9 +14,8 @@ from bagwise.io.memory import within_memory
 from bagwise.io.scan import Scan
 from bagwise.io.status import verdict
 from bagwise.models.base import BagClassifier
-from bagwise.models.prediction import Prediction
 from bagwise.reports.views import view_files
-from bagwise.workflows.answers import Answer, decide, doubt_note
+from bagwise.workflows.answers import Answer
 from bagwise.workflows.journal import Entry
 from bagwise.workflows.scores import Scores
 
@@ -57,8 +56,8 @@ class Predictor:
             return self._scan(jobs[0], scan)
         entries = []
         for job, found in zip(jobs, self.model.explain_all(job.bag for job in jobs), strict=True):
-            scores = Scores(values=found.scores, attention=found.attention)
-            entries.append(Entry(self._answer(job, found, scores), scores, found.embedding))
+            answer = Answer.of(job.identity.id, job.key, found, None)
+            entries.append(Entry(answer, Scores.of(found), found.embedding))
         return Outcome(entries, {})
 
     def _scan(self, job: Job, scan: Scan) -> Outcome:
@@ -73,17 +72,8 @@ class Predictor:
             return Outcome([Entry(refused)], {})
         instances = found.instances
         assert instances is not None
-        scores = Scores(
-            values=found.scores,
-            attention=found.attention,
-            sources=scan.sources,
-            spans=instances.spans,
-            coordinates=instances.coordinates,
-        )
-        answer, files = self._answer(job, found, scores), dict[str, bytes]()
-        status, repairs = verdict(scan, repairs=instances.repairs)
-        # An incomplete scan's own note already names the doubt.
-        notes = ["" if scan.incomplete else answer.note, repairs]
+        answer, scores = Answer.of(job.identity.id, job.key, found, scan), Scores.of(found)
+        notes, files = [answer.note], dict[str, bytes]()
         if self.pictures or self.dicom:
             overlays = instances.overlays(found.scores, found.heatmaps)
         if self.pictures:
@@ -97,28 +87,5 @@ class Predictor:
             except BagwiseError as error:
                 notes.append(f"No DICOM objects: {error}.")
         note = " ".join(filter(None, notes))
-        answer = dataclasses.replace(
-            answer, status=status, note=note, exported=self.dicom, files=list(files)
-        )
+        answer = dataclasses.replace(answer, note=note, exported=self.dicom, files=list(files))
         return Outcome([Entry(answer, scores, found.embedding)], files)
-
-    def _answer(self, job: Job, found: Prediction, scores: Scores) -> Answer:
-        outputs = self.model.label_encoder_
-        kind, prediction = decide(
-            outputs, found.prediction, positive=found.positive, indeterminate=found.indeterminate
-        )
-        return Answer(
-            id=job.identity.id,
-            key=job.key,
-            status="ok",
-            verdict=kind,
-            note=doubt_note(found.warning),
-            probability=found.probability,
-            uncertainty=found.uncertainty,
-            prediction=prediction,
-            top_slices=scores.top_slices(),
-            probabilities=found.probabilities.tolist() if outputs.kind != "binary" else (),
-            seen_in_training=found.seen_in_training,
-            slices=len(scores.slice_scores()),
-            overlapping=scores.overlapping,
-        )

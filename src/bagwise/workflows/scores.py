@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bagwise.tasks.slice_scores import best_instances, scores_by_slice
 
-TOP_SLICES = 3
+if TYPE_CHECKING:
+    from bagwise.models.prediction import Prediction
 
 Columns = dict[str, Sequence[object]]
 
@@ -27,26 +29,15 @@ class Scores:
     spans: np.ndarray | None = None
     coordinates: Mapping[str, np.ndarray] = field(default_factory=dict)
 
-    @property
-    def _stacked_spans(self) -> np.ndarray | None:
-        """The spans, unless there is no stack of slices and so a row is an instance."""
-        return self.spans if len(self.sources) > 1 else None
-
-    @property
-    def overlapping(self) -> bool:
-        """Whether several instances share a slice, so that `by_slice` leaves some out."""
-        if (spans := self._stacked_spans) is None:
-            return False
-        in_order = spans[spans[:, 0].argsort()]
-        return bool((in_order[1:, 0] < in_order[:-1, 1]).any())
-
-    def top_slices(self) -> list[int]:
-        """The rows to look at first: the middle slices of the best instances."""
-        best = np.argsort(-self.values, kind="stable")
-        if (spans := self._stacked_spans) is None:
-            return best[:TOP_SLICES].tolist()
-        middles = (spans[best].sum(axis=1) - 1) // 2
-        return list(dict.fromkeys(middles.tolist()))[:TOP_SLICES]
+    @classmethod
+    def of(cls, prediction: "Prediction") -> "Scores":
+        return cls(
+            values=prediction.scores,
+            attention=prediction.attention,
+            sources=prediction.sources,
+            spans=prediction.spans,
+            coordinates=prediction.coordinates,
+        )
 
     def slice_scores(self) -> np.ndarray:
         return scores_by_slice(self.values, self.spans, len(self.sources))

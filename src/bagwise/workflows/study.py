@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bagwise.data.dataset import Dataset
 from bagwise.errors import BagwiseError
-from bagwise.experiments.dataset import Dataset
 from bagwise.experiments.folds import Split, external_splits, given_splits, random_splits
 from bagwise.io.identifiers import Identity
 from bagwise.io.labels.slices import read_slice_labels
@@ -54,9 +54,20 @@ class Study:
             for cohort in cohorts
             for patient in ([None] * len(cohort.ids) if cohort.groups is None else cohort.groups)
         ]
-        labels = _joined_labels(cohorts)
-        training = len(cohorts[0].ids)
-        return cls(cohorts, Dataset.of(bags, labels, patients, models[0], training=training))
+        data = Dataset.from_bags(
+            bags,
+            _joined_labels(cohorts),
+            patients,
+            fit_task=lambda _: models[0].task_for(cohorts[0].bags),
+            pos_label=models[0].pos_label,
+        )
+        return cls(cohorts, data)
+
+    def data_for(self, model: BagClassifier) -> Dataset:
+        """`data` as this model preprocesses it. The task is fitted to the training cohort."""
+        if self.data.task is None:
+            return self.data
+        return self.data.with_task(model.task_for(self.cohorts[0].bags))
 
     @cached_property
     def identities(self) -> list[Identity]:
@@ -97,7 +108,7 @@ class Study:
 
     def sources(self, bag: int) -> Sequence[str]:
         """The source of each of a bag's slices."""
-        content = self.data.bags[bag]
+        (content,) = self.data.inputs([bag])
         return content.sources if isinstance(content, Scan) else [""] * len(content)
 
     def slice_labels(self, sheet: PathLike) -> list[np.ndarray]:

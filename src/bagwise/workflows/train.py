@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from bagwise.data.labels import Label, LabelEncoder, encode_labels
+from bagwise.data.dataset import Dataset
+from bagwise.data.labels import Label, LabelEncoder
 from bagwise.errors import BagwiseError
 from bagwise.models.base import BagClassifier
-from bagwise.models.registry import load_model, make_model
+from bagwise.models.registry import make_model
+from bagwise.models.warm_start import initial_model
 from bagwise.stats.assessment import Assessment, score
-from bagwise.stats.splits import link_groups
-from bagwise.tasks.base import Task
-from bagwise.training.checkpoint import checkpoints_held
 from bagwise.training.processes import is_first_process
 from bagwise.utils.files import PathLike
 from bagwise.workflows.cohort import Cohort, load_cohort
@@ -56,23 +55,31 @@ def train(
     task = task or settings.pop("task", None)
     if init := settings.get("init"):
         settings["init"] = str(init)
-        source = load_model(init)
+        source = initial_model(str(init))
         task = task or (source.task_.name if source.task_ else None)
         model = source.name if model == "auto" else model
-        if model == source.name and hasattr(source, "architecture"):
+        if model == source.name:
             settings = source.architecture() | settings
     cohort = load_cohort(data, labels, task=task, reading=reading, columns=columns)
     given = {"task": cohort.task, "pos_label": cohort.pos_label}
     estimator = make_model(model, **settings | {k: v for k, v in given.items() if v is not None})
     training_bags = cohort.training_side(cohort.split()).bags
-    cohort = cohort.screened(
-        estimator.task_for(training_bags) if cohort.task else None
-    ).for_training()
-    with checkpoints_held():
-        estimator.fit(cohort.bags, cohort.y, cohort.groups)
-        estimator.feature_names_ = cohort.feature_names
+    fitted = estimator.task_for(training_bags) if cohort.task else None
+    cohort = cohort.screened(fitted).for_training()
+    # A scan that was left out must have no say in the preprocessing.
+    unchanged = fitted if len(cohort.bags) == len(training_bags) else None
+    dataset = Dataset.from_bags(
+        cohort.bags,
+        cohort.y,
+        cohort.groups,
+        fit_task=lambda scans: unchanged or estimator.task_for(scans),
+        pos_label=estimator.pos_label,
+        ids=cohort.ids,
+        feature_names=cohort.feature_names,
+    )
+    with estimator.fitting(dataset):
         notes = [*cohort.notes, *estimator.notes_]
-        training = Training(estimator, cohort, _held_out(estimator, cohort), notes, report)
+        training = Training(estimator, cohort, _held_out(estimator, dataset), notes, report)
         if is_first_process():
             with destination.staged() as stage:
                 estimator.save(stage / path.name)
@@ -87,29 +94,12 @@ def model_destination(path: Path, *, inputs: Sequence[PathLike | None] = ()) -> 
     return Destination(path.parent, "train", [path.name, f"{path.name}.html"], inputs=inputs)
 
 
-def _held_out(model: BagClassifier, cohort: Cohort) -> Assessment | None:
-    if model.held_out_ is None:
-        return None
-    encoder, thresholds = model.label_encoder_, model.calibrator_.thresholds
-    rows = np.flatnonzero(~np.isnan(model.held_out_[:, -1]))
-    targets = encode_labels(cohort.y, encoder.positive, (model.task_ or Task).names_any)[1][rows]
-    outputs = model.calibrator_.probabilities(model.held_out_[rows])
-    if encoder.kind == "multiclass":
-        y_true, y_score = targets[:, 1:].argmax(axis=1), encoder.class_probabilities(outputs)
-        y_pred = y_score.argmax(axis=1).astype(float)
-        negative = encoder.decide(outputs, thresholds) == encoder.negative
-    else:
-        y_true, y_score = targets[:, 0], outputs[:, 0]
-        y_pred = (outputs >= thresholds).any(axis=1).astype(float)
-        negative = y_pred == 0
+def _held_out(model: BagClassifier, data: Dataset) -> Assessment | None:
+    bags, predictions = model.validation_predictions(data)
+    y_true = data.y_true[bags]
     if len(set(y_true[~np.isnan(y_true)])) < 2:
         return None
-    if cohort.task and negative.any():
-        predictions = model.explain_all([cohort.bags[row] for row in rows[negative]])
-        warned = [prediction.warning is not None for prediction in predictions]
-        y_pred[np.flatnonzero(negative)[warned]] = np.nan
-    groups = None if cohort.groups is None else link_groups(cohort.groups)[rows]
-    return score(y_true, y_score, y_pred, groups=groups)
+    return score(y_true, predictions.y_score, predictions.y_pred, groups=data.groups[bags])
 
 
 def _class_name(label: Label, outputs: LabelEncoder) -> str:
@@ -149,12 +139,10 @@ def _write_report(path: Path, training: Training) -> None:
         excluded={"that were refused": len(cohort.refused), "without a label": cohort.unlabelled},
         refused=cohort.refused,
         notes=training.notes,
-        history=getattr(model, "history_", ()),
+        history=model.history_,
         held_out=training.held_out,
-        held_out_classes=[str(name) for name in encoder.classes]
-        if encoder.kind == "multiclass"
-        else ("negative", "positive"),
+        held_out_classes=encoder.class_names,
         calibrated=model.calibrator_.is_calibrated,
-        threshold=None if model.label_encoder_.kind == "multiclass" else model.threshold_,
+        threshold=model.threshold_ if encoder.has_threshold else None,
     )
     write_training_report(path, summary)

@@ -4,8 +4,6 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from bagwise import BagwiseError, load_model, make_model
-from bagwise.data.cache import CachedBags, cache_scans
-from bagwise.data.dataset import TrainingSet
 from tests.support.memory import head, head_scans, scan_of
 from tests.support.training import assert_same_model, interrupt, watched_epochs
 
@@ -42,7 +40,9 @@ def test_each_bleeding_slices_heat_map_peaks_on_its_blood(trained, answers):
     for number, answer in list(zip(NEW, answers, strict=True))[1::2]:
         hu, mask = head(number, **SHAPE)
         # The mask goes through the scan's own framing, as a scan whose blood alone is white.
-        blood = trained.cut(scan_of(np.where(mask, 500, hu.clip(max=90)).astype(np.int16))).pictures
+        blood = trained.preprocess(
+            scan_of(np.where(mask, 500, hu.clip(max=90)).astype(np.int16))
+        ).pictures
         cells = (blood == 255).reshape(-1, 32, 8, 32, 8).any(axis=(2, 4))
         for heat, bleeding in zip(answer.heatmaps, cells, strict=True):
             if bleeding.any():
@@ -81,7 +81,7 @@ def test_unfamiliar_input_is_never_a_confident_negative(trained, name):
 def test_a_negative_with_missing_slices_is_indeterminate(trained):
     whole, torn = (scan_of(head(0, **SHAPE)[0], incomplete=flag) for flag in (False, True))
     assert trained.explain(whole).uncertainty < 1
-    with pytest.warns(UserWarning, match=r"bags \[1\] are indeterminate: slices are missing"):
+    with pytest.warns(UserWarning, match=r"bags \[1\] are indeterminate: Slices are missing"):
         trained.predict([whole, torn])
 
 
@@ -98,13 +98,12 @@ def test_fine_tunes_to_more_outputs_from_the_sources_first(trained, tmp_path):
 
 def test_painted_bleeds_teach_the_first_output_alone():
     model = bleed_net(**TINY | {"image_size": 128}).fit(FEW, np.column_stack([FEW_Y, FEW_Y]))
-    bags, targets = CachedBags(cache_scans(FEW, model.task_)), np.tile(FEW_Y[:, None], 3) * 1.0
-    course = model._course(None, TrainingSet(bags, targets, np.arange(4), np.arange(4)))
+    recipe = model._recipe(0, model.make_dataset(FEW, np.column_stack([FEW_Y, FEW_Y])))
     network = model.networks_[0].requires_grad_()
-    batch = course.steps(network, 0, np.random.default_rng(0), 1)[0][0].load()
+    batch = recipe.plan_epoch(network, 0, np.random.default_rng(0), 1)[0][0].load()
     painted, maps = batch.blood.any(dim=(1, 2)), []
     network.encoder.readout.score.register_forward_hook(lambda _, x, output: maps.append(output))
-    (gradient,) = torch.autograd.grad(course.loss(network.train(), batch), maps)
+    (gradient,) = torch.autograd.grad(recipe.loss(network.train(), batch), maps)
     assert painted.sum() >= 8
     assert (gradient[painted][..., 0].amin(dim=(1, 2)) < 0).all()
     assert not gradient[painted][..., 1:].any()

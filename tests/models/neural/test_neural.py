@@ -13,9 +13,8 @@ from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 from bagwise import BagwiseError, load_model, make_model
-from bagwise.data.labels import LabelEncoder
 from bagwise.models import MODELS
-from bagwise.nn.network import Output
+from bagwise.nn.network import NetworkOutput
 from bagwise.workflows.models import _defaults, _meanings
 from tests.support.centroid import planted_bags
 from tests.support.memory import head_scans, scan_of
@@ -60,9 +59,8 @@ def test_the_papers_models_have_its_parameter_counts(name, published):
     model = make_model(name)
     model.task_ = model.task_for(head_scans([0])[0])
     model.instance_shape_ = model.task_.cut(head_scans([0])[0][0]).data.shape[1:]
-    model.label_encoder_ = LabelEncoder("binary", (0, 1), 1)
     assert model.instance_shape_ == (3, 512, 512)
-    network = model._network()
+    network = model._build_network(outputs=1, member=0)
     learned = sum(
         (torch.ones_like(value).tril() if "chol" in key else torch.ones_like(value)).sum()
         for key, value in network.named_parameters()
@@ -92,7 +90,9 @@ def test_additive_shares_sum_to_the_logit():
 
 def test_the_smoothing_penalty_follows_its_formula_and_smooths():
     logits = torch.tensor([[[1.0, 3, 0], [2, 1, -torch.inf]]])
-    penalty = make_model("smooth-att", smoothing=0.5)._extra_loss(Output(None, None, None, logits))
+    penalty = make_model("smooth-att", smoothing=0.5)._penalty(
+        NetworkOutput(None, None, None, logits)
+    )
     assert penalty.item() == 0.5 * (4 + 9 + 1) / 2
 
     def roughness(smoothing):

@@ -40,7 +40,7 @@ def test_frozen_features_are_timms_own_and_are_computed_once(cohort, reference, 
     small(**settings, random_state=1).fit(scans, y)
     assert len(calls) == len(scans)
 
-    images = model.cut(scans[0]).data
+    images = model.preprocess(scans[0]).data
     mean, deviation = (torch.tensor(plain.pretrained_cfg[k]).view(3, 1, 1) for k in ("mean", "std"))
     x = (torch.tensor(images) / 255 - mean) / deviation
     expected = plain.forward_head(plain.forward_features(x), pre_logits=True).detach()

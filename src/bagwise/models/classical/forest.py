@@ -1,20 +1,18 @@
 """The MIL forest, trained by deterministic annealing."""
 
-from dataclasses import asdict, dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import expit
 from sklearn.tree import ExtraTreeRegressor
 
-from bagwise.data.dataset import TrainingSet
+from bagwise.data.dataset import Dataset
 from bagwise.models.classical.relabelling import RelabellingClassifier
 from bagwise.models.classical.trees import Trees, grow_tree, vote_logits
 from bagwise.models.settings import Count
 from bagwise.utils.parallel import parallel_map
-from bagwise.utils.state import State
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class MILForest(RelabellingClassifier):
     """Randomised trees whose instance labels harden as a temperature falls (Leistner et al. 2010).
 
@@ -29,13 +27,14 @@ class MILForest(RelabellingClassifier):
     """
 
     name = "mil-forest"
+    stored: ClassVar = {"trees_": Trees, **RelabellingClassifier.stored}
 
     rounds: Count = 12
     trees: Count = 50
     depth: Count = 20
     leaf_size: Count = 3
 
-    def _fit_margins(self, data: TrainingSet) -> None:
+    def _fit(self, data: Dataset) -> None:
         bags = data.features
         instances = np.ascontiguousarray(bags.instances)
         rng = np.random.default_rng(self.random_state)
@@ -45,10 +44,10 @@ class MILForest(RelabellingClassifier):
 
         def refit(beliefs: np.ndarray) -> np.ndarray:
             def grow(job: tuple[np.ndarray, int]) -> tuple[ExtraTreeRegressor, np.ndarray]:
-                seen, own_rng = job[0][bags.owners], np.random.RandomState(job[1])
-                labels = own_rng.rand(seen.sum()) < beliefs[seen]
+                seen, tree_rng = job[0][bags.owners], np.random.RandomState(job[1])
+                labels = tree_rng.rand(seen.sum()) < beliefs[seen]
                 tree = grow_tree(
-                    instances[seen], labels, own_rng, depth=self.depth, leaf_size=self.leaf_size
+                    instances[seen], labels, tree_rng, depth=self.depth, leaf_size=self.leaf_size
                 )
                 return tree, np.where(seen, 0, tree.predict(instances, check_input=False))
 
@@ -63,7 +62,7 @@ class MILForest(RelabellingClassifier):
         self._relabel(refit, data.positive[bags.owners].astype(float), data)
         self.trees_ = Trees.of(grown)
 
-    def _samples(self, data: TrainingSet) -> np.ndarray:
+    def _samples(self, data: Dataset) -> np.ndarray:
         """`(trees, bags)`: which bags each tree learns from."""
         seen = np.ones((self.trees, len(data.targets)), dtype=bool)
         for first in range(0, self.trees, 3):
@@ -72,15 +71,8 @@ class MILForest(RelabellingClassifier):
                 tree[held] = False
         return seen
 
-    def _labels(self, margins: np.ndarray, data: TrainingSet, step: int) -> np.ndarray:
+    def _labels(self, margins: np.ndarray, data: Dataset, step: int) -> np.ndarray:
         return expit(margins / max(np.exp(-step / 2), 0.005))
 
     def _scores(self, instances: np.ndarray) -> np.ndarray:
         return vote_logits(self.trees_(instances))
-
-    def _learned(self) -> State:
-        return {"trees": asdict(self.trees_), "zeta": self.zeta_, "cut": self.cut_}
-
-    def _restore(self, learned: State) -> None:
-        self.trees_ = Trees(**learned["trees"])
-        self.zeta_, self.cut_ = learned["zeta"], learned["cut"]

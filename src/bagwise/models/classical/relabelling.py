@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import expit
 
 from bagwise.bags import Bags
-from bagwise.data.dataset import TrainingSet
+from bagwise.data.dataset import Dataset
+from bagwise.models.base import BagClassifier
 from bagwise.models.classical.counting import (
     Zeta,
     best_cut,
@@ -17,17 +18,15 @@ from bagwise.models.classical.counting import (
     counts_above,
     kth_largest,
 )
-from bagwise.models.classical.margins import MarginClassifier
 from bagwise.models.prediction import ModelOutput
-from bagwise.models.settings import Count
+from bagwise.models.settings import Count, MarginSettings
 from bagwise.utils.progress import track
 
 Refit = Callable[[np.ndarray], np.ndarray]
 """Train on instance labels, and give every training instance's score."""
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class RelabellingClassifier(MarginClassifier):
+class RelabellingClassifier(MarginSettings, BagClassifier):
     """An instance classifier for bags that are positive when at least ζ instances are.
 
     Args:
@@ -38,12 +37,14 @@ class RelabellingClassifier(MarginClassifier):
         rounds: The most rounds of relabelling.
     """
 
+    stored: ClassVar = {"zeta_": int, "cut_": float}
+
     zeta: Zeta = 1
     tolerant: bool = True
     rounds: Count = 20
 
     @abstractmethod
-    def _labels(self, margins: np.ndarray, data: TrainingSet, step: int) -> np.ndarray:
+    def _labels(self, margins: np.ndarray, data: Dataset, step: int) -> np.ndarray:
         """What to train on next, given margins as `counting.constrained` leaves them."""
 
     @abstractmethod
@@ -51,7 +52,7 @@ class RelabellingClassifier(MarginClassifier):
         """The fitted classifier's score for each instance, positive for a positive one."""
 
     def _relabel(
-        self, refit: Refit, labels: np.ndarray, data: TrainingSet
+        self, refit: Refit, labels: np.ndarray, data: Dataset
     ) -> tuple[np.ndarray, np.ndarray]:
         """Run until the labels repeat, and give the last that were fitted, with their scores."""
         bags, positive = data.features, data.positive
@@ -74,5 +75,5 @@ class RelabellingClassifier(MarginClassifier):
 
     def _infer(self, bags: Bags) -> list[ModelOutput]:
         margins = self._scores(bags.instances) - self.cut_
-        answers = zip(self._bag_scores(margins, bags), bags.split(expit(margins)), strict=True)
-        return [ModelOutput(logits=np.array([logit]), scores=scores) for logit, scores in answers]
+        pairs = zip(self._bag_scores(margins, bags), bags.split(expit(margins)), strict=True)
+        return [ModelOutput(logits=np.array([logit]), scores=scores) for logit, scores in pairs]

@@ -1,14 +1,14 @@
 """An SVM on whole bags."""
 
-from dataclasses import asdict, dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import expit
 from sklearn.svm import SVC
 
 from bagwise.bags import Bags
-from bagwise.data.dataset import TrainingSet
-from bagwise.models.classical.margins import MarginClassifier
+from bagwise.data.dataset import Dataset
+from bagwise.models.base import BagClassifier
 from bagwise.models.classical.svm_solvers import MOST_FOR_EXACT_KERNEL, PrimalSolver
 from bagwise.models.kernels import (
     Expansion,
@@ -20,14 +20,12 @@ from bagwise.models.kernels import (
     rbf,
 )
 from bagwise.models.prediction import ModelOutput
-from bagwise.models.settings import Positive
-from bagwise.utils.state import State
+from bagwise.models.settings import MarginSettings, Positive
 
 _MOST_FOR_EXACT_NORM = 2048
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class SetSVM(MarginClassifier):
+class SetSVM(MarginSettings, BagClassifier):
     """An SVM with the normalised set kernel of Gärtner et al. 2002.
 
     K(A, B) = Σ_a Σ_b k(a, b), scaled so that K(A, A) = 1. An instance scores as a bag of one.
@@ -39,12 +37,13 @@ class SetSVM(MarginClassifier):
     """
 
     name = "set-svm"
+    stored: ClassVar = {"scaling_": Scaling, "function_": Expansion}
 
     C: Positive = 10.0
     gamma: Positive | None = None
     landmarks: Landmarks = 256
 
-    def _fit_margins(self, data: TrainingSet) -> None:
+    def _fit(self, data: Dataset) -> None:
         self.scaling_ = Scaling.fit(data.features.instances)
         scaled = Bags(self.scaling_(data.features.instances, np.float32), data.features.offsets)
         gamma = self.gamma or 1 / self.scaling_.width
@@ -73,23 +72,18 @@ class SetSVM(MarginClassifier):
         basis = Nystrom.at(centres, gamma)
         sums = np.array([rbf(bag, centres, gamma).sum(axis=0) for bag in scaled]) @ basis.whitening
         solver = PrimalSolver((sums / norms[:, None]).astype(np.float32), None)
-        line = solver.solve(np.where(positive, 1, -1), self.C, np.zeros(len(scaled))).function
-        return Expansion(centres, basis.whitening @ line.weights, line.bias, gamma)
+        linear = solver.solve(np.where(positive, 1, -1), self.C, np.zeros(len(scaled))).function
+        return Expansion(centres, basis.whitening @ linear.weights, linear.bias, gamma)
 
     def _infer(self, bags: Bags) -> list[ModelOutput]:
         scaled, bias = Bags(self.scaling_(bags.instances), bags.offsets), self.function_.bias
         margins = bags.split(self.function_(scaled.instances))
         return [
-            ModelOutput(logits=(own - bias).sum(keepdims=True) / norm + bias, scores=expit(own))
-            for own, norm in zip(margins, _norms(scaled, self.function_.gamma), strict=True)
+            ModelOutput(
+                logits=(margin - bias).sum(keepdims=True) / norm + bias, scores=expit(margin)
+            )
+            for margin, norm in zip(margins, _norms(scaled, self.function_.gamma), strict=True)
         ]
-
-    def _learned(self) -> State:
-        return {"scaling": asdict(self.scaling_), "function": asdict(self.function_)}
-
-    def _restore(self, learned: State) -> None:
-        self.scaling_ = Scaling(**learned["scaling"])
-        self.function_ = Expansion(**learned["function"])
 
 
 def _norms(scaled: Bags, gamma: float) -> np.ndarray:

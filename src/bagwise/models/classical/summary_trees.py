@@ -1,44 +1,41 @@
 """Extremely randomised trees on each bag's summary."""
 
-from dataclasses import asdict, dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from bagwise.bags import Bags
-from bagwise.data.dataset import TrainingSet
-from bagwise.data.labels import LabelEncoder
+from bagwise.data.dataset import Dataset
 from bagwise.models.base import BagClassifier
 from bagwise.models.classical.trees import Trees, grow_tree, vote_logits
 from bagwise.models.kernels import chunks
 from bagwise.models.prediction import ModelOutput
 from bagwise.models.settings import Count
-from bagwise.utils.state import State
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class SummaryTrees(BagClassifier):
     """Extra trees (Geurts et al. 2006) on each feature's minimum, maximum and mean in the bag.
 
-    An instance scores as a bag of one.
+    A bag's probability is the trees' mean vote on [min_i h_i, max_i h_i, mean_i h_i]. An instance
+    scores as a bag of one.
 
     Args:
         trees: The number of trees.
     """
 
     name = "summary-trees"
+    stored: ClassVar = {"trees_": Trees}
 
     trees: Count = 300
 
-    def _fit(self, data: TrainingSet) -> None:
+    def _fit(self, data: Dataset) -> None:
         self.trees_ = self._grown(_summaries(data.features), data.positive)
 
     def _grown(self, summaries: np.ndarray, positive: np.ndarray) -> Trees:
         rng = np.random.RandomState(self.random_state)
         return Trees.of([grow_tree(summaries, positive, rng) for _ in range(self.trees)])
 
-    def held_out_logits(
-        self, data: TrainingSet, outputs: LabelEncoder, folds: int = 5
-    ) -> np.ndarray:
+    def held_out_logits(self, data: Dataset, folds: int = 5) -> np.ndarray:
         """As for any model, but without scoring the instances, which would take the longest."""
         summaries, logits = _summaries(data.features), np.full(data.targets.shape, np.nan)
         for kept, held in data.splits(folds, seed=self.random_state):
@@ -50,14 +47,8 @@ class SummaryTrees(BagClassifier):
         logits = vote_logits(self.trees_(_summaries(bags)))[:, None]
         runs = chunks(len(bags.instances))
         votes = np.concatenate([self.trees_(np.tile(bags.instances[rows], 3)) for rows in runs])
-        answers = zip(logits, bags.split(votes), strict=True)
-        return [ModelOutput(logits=logit, scores=scores) for logit, scores in answers]
-
-    def _learned(self) -> State:
-        return asdict(self.trees_)
-
-    def _restore(self, learned: State) -> None:
-        self.trees_ = Trees(**learned)
+        pairs = zip(logits, bags.split(votes), strict=True)
+        return [ModelOutput(logits=logit, scores=scores) for logit, scores in pairs]
 
 
 def _summaries(bags: Bags) -> np.ndarray:

@@ -1,28 +1,22 @@
 """Support vector machines for bags, with Hering's count threshold."""
 
-from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from bagwise.bags import Bags
-from bagwise.data.dataset import TrainingSet
+from bagwise.data.dataset import Dataset
 from bagwise.models.classical.counting import Zeta, mean_of_top
 from bagwise.models.classical.relabelling import RelabellingClassifier
 from bagwise.models.classical.svm_solvers import MOST_FOR_EXACT_KERNEL, ExactSolver, PrimalSolver
 from bagwise.models.kernels import Expansion, Landmarks, Nystrom, Scaling, balanced_centres
 from bagwise.models.settings import Positive
-from bagwise.utils.state import State
 
 _FOLDS = 3
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class MiSVM(RelabellingClassifier):
-    """mi-SVM (Andrews et al. 2002): an SVM on all instances, whose labels it finds as it goes.
-
-    Instances start with their bag's label. Each round relabels those of positive bags by their
-    scores, and forces the best ζ of each to be positive. A bag's score is its ζ-th largest.
+class _InstanceSVM(RelabellingClassifier):
+    """An SVM on instances, fitted anew to each round's labels.
 
     Args:
         kernel: On standardised features.
@@ -31,14 +25,14 @@ class MiSVM(RelabellingClassifier):
         landmarks: The rank of the Nyström approximation, used above 8,000 instances.
     """
 
-    name = "mi-svm"
+    stored: ClassVar = {"scaling_": Scaling, "function_": Expansion, **RelabellingClassifier.stored}
 
     kernel: Literal["rbf", "linear"] = "rbf"
     C: Positive = 1.0
     gamma: Positive | None = None
     landmarks: Landmarks = 256
 
-    def _fit_margins(self, data: TrainingSet) -> None:
+    def _fit(self, data: Dataset) -> None:
         bags = data.features
         in_positive = data.positive[bags.owners]
         self.scaling_ = Scaling.fit(bags.instances)
@@ -75,25 +69,28 @@ class MiSVM(RelabellingClassifier):
         centres = balanced_centres(scaled, in_positive, self.landmarks, rng)
         return PrimalSolver(scaled, Nystrom.at(centres, gamma))
 
-    def _labels(self, margins: np.ndarray, data: TrainingSet, step: int) -> np.ndarray:
-        return _signs(margins > 0)
-
     def _scores(self, instances: np.ndarray) -> np.ndarray:
         return self.function_(self.scaling_(instances))
 
-    def _learned(self) -> State:
-        parts = {"scaling": asdict(self.scaling_), "function": asdict(self.function_)}
-        return parts | {"zeta": self.zeta_, "cut": self.cut_}
 
-    def _restore(self, learned: State) -> None:
-        self.scaling_ = Scaling(**learned["scaling"])
-        self.function_ = Expansion(**learned["function"])
-        self.zeta_, self.cut_ = learned["zeta"], learned["cut"]
+class MiSVM(_InstanceSVM):
+    """mi-SVM (Andrews et al. 2002): an SVM on all instances, whose labels it finds as it goes.
+
+    It minimises ½|w|² + C Σ_i max(0, 1 − y_i f(h_i)) over f and the labels y. Instances start with
+    their bag's label. Each round relabels those of positive bags by their scores, and forces the
+    best ζ of each to be positive (Hering 2017). A bag's score is its ζ-th largest f(h_i).
+    """
+
+    name = "mi-svm"
+
+    def _labels(self, margins: np.ndarray, data: Dataset, step: int) -> np.ndarray:
+        return _signs(margins > 0)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class WitnessSVM(MiSVM):
+class WitnessSVM(_InstanceSVM):
     """MI-SVM (Andrews et al. 2002): a positive bag is represented by its ζ best instances alone.
+
+    A bag's score is its ζ-th largest f(h_i).
 
     Every instance of a negative bag has a slack of its own. The first witnesses come from an SVM
     on the bags' labels, as in Hering's form: the centroids of Andrews et al. lie where no instance
@@ -102,21 +99,27 @@ class WitnessSVM(MiSVM):
 
     name = "witness-svm"
 
-    def _labels(self, margins: np.ndarray, data: TrainingSet, step: int) -> np.ndarray:
-        negative = ~data.positive[data.features.owners] & (margins <= 0)
-        return np.isposinf(margins).astype(np.int8) - negative
+    def _labels(self, margins: np.ndarray, data: Dataset, step: int) -> np.ndarray:
+        return _witness_labels(margins, data)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class TopKSVM(WitnessSVM):
-    """k-top-MI-SVM (Li and Vasconcelos 2015): MI-SVM that scores a bag by its top ζ's mean."""
+class TopKSVM(_InstanceSVM):
+    """k-top-MI-SVM (Li and Vasconcelos 2015): MI-SVM that scores a bag by Σ_top-ζ f(h_i) / ζ."""
 
     name = "top-k-svm"
 
     zeta: Zeta = 3
 
+    def _labels(self, margins: np.ndarray, data: Dataset, step: int) -> np.ndarray:
+        return _witness_labels(margins, data)
+
     def _bag_scores(self, scores: np.ndarray, bags: Bags) -> np.ndarray:
         return mean_of_top(scores, bags, self.zeta_)
+
+
+def _witness_labels(margins: np.ndarray, data: Dataset) -> np.ndarray:
+    negative = ~data.positive[data.features.owners] & (margins <= 0)
+    return np.isposinf(margins).astype(np.int8) - negative
 
 
 def _signs(positive: np.ndarray) -> np.ndarray:

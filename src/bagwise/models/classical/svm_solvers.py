@@ -62,23 +62,23 @@ class PrimalSolver:
         def inside(scores: np.ndarray) -> np.ndarray:
             return (labels != 0) & (labels * scores < 1)
 
-        def loss(line: np.ndarray, scores: np.ndarray) -> float:
+        def loss(plane: np.ndarray, scores: np.ndarray) -> float:
             slack = np.maximum(np.abs(labels) - labels * scores, 0).astype(np.float64)
-            return line @ line / 2 + cost * slack @ slack
+            return plane @ plane / 2 + cost * slack @ slack
 
-        line, scores = self._ridge(inside(guess), labels, cost)
-        current = loss(line, scores)
+        plane, scores = self._ridge(inside(guess), labels, cost)
+        current = loss(plane, scores)
         for _ in range(_NEWTON_STEPS):
             aim, aimed = self._ridge(inside(scores), labels, cost)
             for share in (0.5**halvings for halvings in range(12)):
-                trial = line + share * (aim - line), scores + share * (aimed - scores)
+                trial = plane + share * (aim - plane), scores + share * (aimed - scores)
                 if (reached := loss(*trial)) <= current:
-                    line, scores = trial
+                    plane, scores = trial
                     break
             if reached > current * (1 - _TOLERANCE):
                 break
             current = reached
-        weights, bias, basis = line[:-1], float(line[-1]), self._basis
+        weights, bias, basis = plane[:-1], float(plane[-1]), self._basis
         if basis is None:
             return Solution(Expansion(None, weights, bias, 0.0), scores)
         function = Expansion(basis.centres, basis.whitening @ weights, bias, basis.gamma)
@@ -93,5 +93,7 @@ class PrimalSolver:
         for part in (rows[run] for run in chunks(len(rows))):
             block = np.column_stack([self._features[part], np.ones(len(part)), labels[part]])
             moments += block.T @ block
-        line = np.linalg.solve(moments[:-1, :-1] + np.eye(width + 1) / (2 * cost), moments[:-1, -1])
-        return line, self._features @ line[:-1].astype(np.float32) + float(line[-1])
+        plane = np.linalg.solve(
+            moments[:-1, :-1] + np.eye(width + 1) / (2 * cost), moments[:-1, -1]
+        )
+        return plane, self._features @ plane[:-1].astype(np.float32) + float(plane[-1])

@@ -1,24 +1,22 @@
 """Logistic regression on each bag's best instances."""
 
-from dataclasses import asdict, dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
 from bagwise.bags import Bags
-from bagwise.data.dataset import TrainingSet
+from bagwise.data.dataset import Dataset
 from bagwise.models.base import BagClassifier
 from bagwise.models.classical.counting import mean_of_top, top_instances
 from bagwise.models.kernels import Expansion, Scaling
 from bagwise.models.prediction import ModelOutput
 from bagwise.models.settings import Count, Positive
-from bagwise.utils.state import State
 
 _STEPS = 50
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class TopLogistic(BagClassifier):
     """A bag's logit is the mean of the k largest of w'x + b, on standardised features.
 
@@ -31,11 +29,12 @@ class TopLogistic(BagClassifier):
     """
 
     name = "top-logistic"
+    stored: ClassVar = {"scaling_": Scaling, "function_": Expansion, "range_": np.ndarray}
 
     k: Count = 1
     prior_scale: Positive = 3.0
 
-    def _fit(self, data: TrainingSet) -> None:
+    def _fit(self, data: Dataset) -> None:
         bags = data.features
         self.scaling_ = Scaling.fit(bags.instances)
         scaled = self.scaling_(bags.instances, np.float32)
@@ -48,30 +47,24 @@ class TopLogistic(BagClassifier):
             counts = np.minimum(bags.sizes, self.k)
             return np.add.reduceat(scaled[top], counts.cumsum() - counts) / counts[:, None]
 
-        def loss(line: np.ndarray, on_top: bool) -> tuple[float, np.ndarray]:
-            weights = line[:-1]
+        def loss(parameters: np.ndarray, on_top: bool) -> tuple[float, np.ndarray]:
+            weights = parameters[:-1]
             rows = top_means(weights) if on_top else means
-            logits = rows @ weights + line[-1]
+            logits = rows @ weights + parameters[-1]
             errors = expit(logits) - data.positive
             fit = np.sum(np.logaddexp(0, logits) - data.positive * logits)
             gradient = np.append(errors @ rows + precision * weights, errors.sum())
             return fit + precision * weights @ weights / 2, gradient
 
-        line = np.zeros(scaled.shape[1] + 1)
+        parameters = np.zeros(scaled.shape[1] + 1)
         for on_top in (False, True):
             limits = {"maxiter": _STEPS, "maxfun": 2 * _STEPS, "ftol": 1e-5}
-            line = minimize(loss, line, (on_top,), "L-BFGS-B", jac=True, options=limits).x
-        self.function_ = Expansion(None, line[:-1], float(line[-1]), 0.0)
+            parameters = minimize(
+                loss, parameters, (on_top,), "L-BFGS-B", jac=True, options=limits
+            ).x
+        self.function_ = Expansion(None, parameters[:-1], float(parameters[-1]), 0.0)
 
     def _infer(self, bags: Bags) -> list[ModelOutput]:
         logits = self.function_(self.scaling_(bags.instances).clip(*self.range_))
-        answers = zip(mean_of_top(logits, bags, self.k)[:, None], bags.split(logits), strict=True)
-        return [ModelOutput(logits=logit, scores=expit(own)) for logit, own in answers]
-
-    def _learned(self) -> State:
-        parts = {"scaling": asdict(self.scaling_), "function": asdict(self.function_)}
-        return parts | {"range": self.range_}
-
-    def _restore(self, learned: State) -> None:
-        self.scaling_, self.range_ = Scaling(**learned["scaling"]), learned["range"]
-        self.function_ = Expansion(**learned["function"])
+        pairs = zip(mean_of_top(logits, bags, self.k)[:, None], bags.split(logits), strict=True)
+        return [ModelOutput(logits=logit, scores=expit(z)) for logit, z in pairs]

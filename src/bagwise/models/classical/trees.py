@@ -50,8 +50,10 @@ class Trees:
         trees = [tree.tree_ for tree in grown]
         sizes = [tree.node_count for tree in trees]
         roots = np.cumsum([0, *sizes[:-1]])
-        own = np.concatenate([np.column_stack([t.children_left, t.children_right]) for t in trees])
-        children = np.where(own == _LEAF, _LEAF, own + np.repeat(roots, sizes)[:, None])
+        local = np.concatenate(
+            [np.column_stack([t.children_left, t.children_right]) for t in trees]
+        )
+        children = np.where(local == _LEAF, _LEAF, local + np.repeat(roots, sizes)[:, None])
         return cls(
             roots,
             children.astype(np.int32),

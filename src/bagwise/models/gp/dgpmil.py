@@ -1,7 +1,6 @@
 """Deep Gaussian-process MIL."""
 
-from dataclasses import asdict, dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -9,23 +8,21 @@ from pydantic import Field
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from bagwise.bags import Bags
-from bagwise.data.dataset import TrainingSet
+from bagwise.data.dataset import Dataset
 from bagwise.models.base import BagClassifier
-from bagwise.models.gp.vgpmil import Strictness, answers_by_maximum, updated_beliefs
+from bagwise.models.gp.vgpmil import Strictness, outputs_by_maximum, updated_beliefs
 from bagwise.models.kernels import Landmarks, Scaling, chunks
 from bagwise.models.prediction import ModelOutput
 from bagwise.models.settings import Count, Positive
-from bagwise.nn.deep_gp import DeepGP
-from bagwise.nn.weights import load_weights, weights_of
-from bagwise.training.devices import own_generator, seed_torch
+from bagwise.nn.gp import DeepGP
+from bagwise.nn.weights import Weights, load_weights, weights_of
+from bagwise.training.devices import private_rng, seed_torch
 from bagwise.utils.progress import track
-from bagwise.utils.state import State
 
 _FEWEST_STEPS_AN_EPOCH = 4
 _PAIRS_OF_FIXED_DRAWS = 4
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class DGPMIL(BagClassifier):
     """VGPMIL with a deep GP in place of the single one (López-Pérez et al. 2022).
 
@@ -35,12 +32,13 @@ class DGPMIL(BagClassifier):
     Args:
         hidden: The width of each hidden layer.
         inducing_points: For each output of each layer.
-        batch_size: Instances a step. A small set is cut into at least four batches.
+        batch_size: Instances per step. A small set is cut into at least four batches.
         samples: Draws through the layers at each step.
         strictness: H: the odds that a bag's label is the largest of its instances' labels.
     """
 
     name = "dgpmil"
+    stored: ClassVar = {"scaling_": Scaling, "weights_": dict}
 
     hidden: Annotated[tuple[Count, ...], Field(min_length=1)] | Count = 3
     inducing_points: Landmarks = 32
@@ -52,16 +50,16 @@ class DGPMIL(BagClassifier):
 
     def _new_process(self) -> DeepGP:
         hidden = [self.hidden] if isinstance(self.hidden, int) else self.hidden
-        with own_generator():
+        with private_rng():
             seed_torch(self.random_state, torch.device("cpu"))
             return DeepGP(self.instance_shape_[0], hidden, self.inducing_points)
 
-    def _fit(self, data: TrainingSet) -> None:
+    def _fit(self, data: Dataset) -> None:
         bags = data.features
         self.scaling_ = Scaling.fit(bags.instances)
         x = torch.from_numpy(self.scaling_(bags.instances, np.float32))
         generator = torch.Generator().manual_seed(self.random_state)
-        process = self.process_ = self._new_process()
+        process = self._new_process()
         process.start_from(x[torch.randperm(len(x), generator=generator)[:4096]])
         optimiser = torch.optim.Adam(process.parameters(), self.learning_rate)
         size = min(self.batch_size, -(-len(x) // _FEWEST_STEPS_AN_EPOCH))
@@ -80,7 +78,17 @@ class DGPMIL(BagClassifier):
                 # E log σ(f) − E log σ(−f) = E f, so the epoch's own passes give what π needs.
                 logits[batch] = f.mean.detach().mean(0)
             beliefs = updated_beliefs(logits.numpy(), beliefs, bags, data.positive, self.strictness)
-        self._restore(self._learned())
+        self.weights_ = weights_of(process)
+
+    @property
+    def weights_(self) -> Weights:
+        """Setting them builds `process_`, in float64 for prediction."""
+        return weights_of(self.process_)
+
+    @weights_.setter
+    def weights_(self, weights: Weights) -> None:
+        self.process_ = self._new_process().double().requires_grad_(False)
+        load_weights(self.process_, weights)
 
     @torch.no_grad()
     def latent(self, instances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -95,12 +103,4 @@ class DGPMIL(BagClassifier):
         return mean, variance
 
     def _infer(self, bags: Bags) -> list[ModelOutput]:
-        return answers_by_maximum(bags, *self.latent(bags.instances))
-
-    def _learned(self) -> State:
-        return {"scaling": asdict(self.scaling_), "weights": weights_of(self.process_)}
-
-    def _restore(self, learned: State) -> None:
-        self.scaling_ = Scaling(**learned["scaling"])
-        self.process_ = self._new_process().double().requires_grad_(False)
-        load_weights(self.process_, learned["weights"])
+        return outputs_by_maximum(bags, *self.latent(bags.instances))

@@ -1,32 +1,57 @@
 """The two-stage strategy: attention MIL for the features, then a GP on them."""
 
-from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Literal
+from dataclasses import replace
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import nn
 
 from bagwise.bags import Bags
-from bagwise.data.dataset import TrainingSet
+from bagwise.data.dataset import Dataset
 from bagwise.models.base import BagClassifier
 from bagwise.models.kernels import Landmarks
-from bagwise.models.neural.attention import AttMIL
-from bagwise.models.neural.ensemble import as_tensor
+from bagwise.models.neural.settings import AttentionSettings, TrainingSettings, WholeBagSettings
+from bagwise.models.neural.staged import StagedClassifier
 from bagwise.models.prediction import ModelOutput
-from bagwise.models.registry import make_model, restore_model
+from bagwise.models.registry import make_model
 from bagwise.models.settings import Count
 from bagwise.nn.network import Stages
+from bagwise.tasks.base import Task
 from bagwise.utils.progress import track
-from bagwise.utils.state import State
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class TwoStage(AttMIL):
-    """2SS (Wu et al. 2021): train Att-MIL, freeze it, and fit a GP to its instances' features.
+class _FirstStage(AttentionSettings, StagedClassifier):
+    """Attention MIL with a narrow layer, whose output is what the GP receives."""
 
-    Neither stage learns from the validation bags, so the whole is calibrated on them.
+    name = "2ss"
+
+    gp_width: Count = 8
+
+    def _stages(self, width: int, outputs: int) -> Stages:
+        narrow = self.gp_width
+        head = nn.Linear(narrow, outputs)
+        return Stages(self._attention(narrow), [nn.Linear(width, narrow)], head=head)
+
+    def _initial_model(self) -> "_FirstStage | None":
+        source = super()._initial_model()
+        return source.first_stage_ if isinstance(source, TwoStage) else None
+
+    @torch.no_grad()
+    def features_and_attention(self, instances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (network,) = self._networks_on_device()
+        encoded = network.encoder(network.input_for([self._network_input(instances)])).features
+        logits = network.pool(encoded, [len(encoded)]).attention_logits
+        assert logits is not None
+        features, attention = network.per_instance(encoded), logits.flatten().softmax(0)
+        return features.cpu().numpy(), attention.cpu().numpy()
+
+
+class TwoStage(AttentionSettings, WholeBagSettings, TrainingSettings, BagClassifier):
+    """2SS (Wu et al. 2021): train attention MIL, freeze it, and fit a GP to its features.
+
+    A bag's probability is max_i σ(f(W h_i)) for the GP f. Neither stage learns from the validation
+    bags, so the whole is calibrated on them. The fitted stages are `first_stage_` and `gp_`.
 
     Args:
         second_stage: The GP model. `epochs` also limits DGPMIL's.
@@ -35,21 +60,20 @@ class TwoStage(AttMIL):
         inducing_points: Of the GP. By default 200 for VGPMIL, and DGPMIL's own default.
     """
 
-    name: ClassVar[str] = "2ss"
-    takes_several_outputs: ClassVar[bool] = False
+    name = "2ss"
+    takes_images = True
+    stored: ClassVar = {"first_stage_": _FirstStage, "gp_": BagClassifier, "history_": list}
 
     second_stage: Literal["vgpmil", "dgpmil"] = "vgpmil"
     weighted: bool = False
     gp_width: Count = 8
     inducing_points: Landmarks | None = None
-    members: Annotated[int, Field(ge=1, le=1)] = 1
 
-    def _stages(self, width: int, outputs: int) -> Stages:
-        narrow = self.gp_width
-        head = nn.Linear(narrow, outputs)
-        return Stages(self._attention(narrow), [nn.Linear(width, narrow)], head=head)
+    def _new_first_stage(self) -> _FirstStage:
+        shared = _FirstStage().get_params().keys()
+        return _FirstStage(**{k: v for k, v in self.checked_params().items() if k in shared})
 
-    def _gp(self) -> BagClassifier:
+    def _new_gp(self) -> BagClassifier:
         settings: dict[str, float] = {"random_state": self.random_state}
         if self.second_stage == "vgpmil":
             settings |= {"inducing_points": 200, "length_scale": 2, "variance": 0.5}
@@ -59,51 +83,47 @@ class TwoStage(AttMIL):
             settings["inducing_points"] = self.inducing_points
         return make_model(self.second_stage, **settings)
 
-    def _fit(self, data: TrainingSet) -> np.ndarray:
-        held_out = super()._fit(data)
-        bags = track(data.bags, "Computing features", total=len(data.bags))
-        features = replace(data, bags=Bags.join(map(self.embed_instances, bags)))
-        kept, held = self._splits(data)[0]
-        self.gp_ = self._gp().fit_prepared(
-            features.take(kept), self.label_encoder_, calibrate=False
-        )
-        if len(held):
-            held_out[held] = [
-                answer.logits for answer in self.gp_._infer(features.take(held).features)
-            ]
+    def _unfitted_task(self) -> Task:
+        return self._new_first_stage()._unfitted_task()
+
+    def _task_settings(self) -> dict[str, object]:
+        return self._new_first_stage()._task_settings()
+
+    def _fit(self, data: Dataset) -> np.ndarray:
+        self.first_stage_ = self._new_first_stage().fit_uncalibrated(data)
+        self._adopt(self.first_stage_)
+        self.history_ = self.first_stage_.history_
+        bags = track(data.bags, "Computing features", total=len(data))
+        features = Bags.join(map(self.embed_instances, bags))
+        data = replace(data, bags=features, scans=[], task=None, feature_names=None)
+        assert self.first_stage_.held_out_ is not None
+        held_out = self.first_stage_.held_out_.copy()
+        is_held = ~np.isnan(held_out[:, 0])
+        self.gp_ = self._new_gp().fit_uncalibrated(data.take(np.flatnonzero(~is_held)))
+        if is_held.any():
+            outputs = self.gp_._infer(features.take(np.flatnonzero(is_held)))
+            held_out[is_held] = [output.logits for output in outputs]
         return held_out
 
-    @torch.no_grad()
-    def _first_stage(self, instances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _gp_input(self, instances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What the GP receives for one bag, and the bag's attention."""
-        (network,) = self._networks_on_device()
-        encoded = network.encoder(as_tensor([self._encoder_input(instances)], network)).features
-        logits = network.pool(encoded, [len(encoded)]).attention_logits
-        assert logits is not None
-        features, attention = network.per_instance(encoded), logits.flatten().softmax(0)
-        if self.weighted:
-            features = features * attention[:, None]
-        return features.cpu().numpy(), attention.cpu().numpy()
+        features, attention = self.first_stage_.features_and_attention(instances)
+        return features * attention[:, None] if self.weighted else features, attention
 
     def embed_instances(self, instances: np.ndarray) -> np.ndarray:
-        return self._first_stage(instances)[0]
+        return self._gp_input(instances)[0]
+
+    def _ood_warning(self, bag: np.ndarray) -> str | None:
+        return self.first_stage_._ood_warning(bag)
 
     def _infer(self, bags: Bags) -> list[ModelOutput]:
-        firsts = [self._first_stage(bag) for bag in bags]
-        answers = self.gp_._infer(Bags.join(features for features, _ in firsts))
+        inputs = [self._gp_input(bag) for bag in bags]
+        outputs = self.gp_._infer(Bags.join(features for features, _ in inputs))
         return [
             replace(
-                answer,
+                output,
                 attention=attention,
                 embedding=features.sum(axis=0) if self.weighted else attention @ features,
-                unfamiliar=self.familiarity_.objection(bag) if self.familiarity_ else None,
             )
-            for answer, (features, attention), bag in zip(answers, firsts, bags, strict=True)
+            for output, (features, attention) in zip(outputs, inputs, strict=True)
         ]
-
-    def _learned(self) -> State:
-        return super()._learned() | {"gp": self.gp_.state()}
-
-    def _restore(self, learned: State) -> None:
-        super()._restore(learned)
-        self.gp_ = restore_model(learned["gp"])

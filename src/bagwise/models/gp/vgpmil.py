@@ -1,7 +1,6 @@
 """Gaussian-process MIL with closed-form variational updates."""
 
-from dataclasses import asdict, dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -10,19 +9,17 @@ from scipy.linalg.blas import sgemv, ssyrk, strmm
 from scipy.special import expit
 
 from bagwise.bags import Bags
-from bagwise.data.dataset import TrainingSet
+from bagwise.data.dataset import Dataset
 from bagwise.models.base import BagClassifier
 from bagwise.models.kernels import Landmarks, Nystrom, Scaling, balanced_centres, chunks
 from bagwise.models.prediction import ModelOutput
 from bagwise.models.settings import Count, Positive
 from bagwise.utils.progress import track
-from bagwise.utils.state import State
 
 Strictness = Annotated[float, Field(gt=1, allow_inf_nan=False)]
 FIRST_BELIEF = 0.05
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class VGPMIL(BagClassifier):
     """A sparse GP over instances, for bags that are positive when any instance is.
 
@@ -41,6 +38,12 @@ class VGPMIL(BagClassifier):
     """
 
     name = "vgpmil"
+    stored: ClassVar = {
+        "scaling_": Scaling,
+        "basis_": Nystrom,
+        "weights_": np.ndarray,
+        "root_": np.ndarray,
+    }
 
     inducing_points: Landmarks = 100
     length_scale: Positive | None = None
@@ -49,7 +52,7 @@ class VGPMIL(BagClassifier):
     sweeps: Count = 20
     gamma_prior: tuple[Positive, Positive] | None = None
 
-    def _fit(self, data: TrainingSet) -> None:
+    def _fit(self, data: Dataset) -> None:
         bags = data.features
         self.scaling_ = Scaling.fit(bags.instances)
         scaled = self.scaling_(bags.instances, np.float32)
@@ -112,19 +115,7 @@ class VGPMIL(BagClassifier):
         return mean, variance
 
     def _infer(self, bags: Bags) -> list[ModelOutput]:
-        return answers_by_maximum(bags, *self.latent(bags.instances))
-
-    def _learned(self) -> State:
-        return {
-            "scaling": asdict(self.scaling_),
-            "basis": asdict(self.basis_),
-            "weights": self.weights_,
-            "root": self.root_,
-        }
-
-    def _restore(self, learned: State) -> None:
-        self.scaling_, self.basis_ = Scaling(**learned["scaling"]), Nystrom(**learned["basis"])
-        self.weights_, self.root_ = learned["weights"], learned["root"]
+        return outputs_by_maximum(bags, *self.latent(bags.instances))
 
 
 def updated_beliefs(
@@ -140,10 +131,10 @@ def updated_beliefs(
     return expit(logits + np.log(strictness) * np.where(positive, 1, -1)[owners] * (1 - others))
 
 
-def answers_by_maximum(bags: Bags, mean: np.ndarray, variance: np.ndarray) -> list[ModelOutput]:
+def outputs_by_maximum(bags: Bags, mean: np.ndarray, variance: np.ndarray) -> list[ModelOutput]:
     """A bag is as likely as its likeliest instance; E[σ(f)] is the probit approximation."""
     logits = bags.split(mean / np.sqrt(1 + np.pi * variance / 8))
     return [
-        ModelOutput(logits=own.max(keepdims=True), scores=expit(own), spread=spreads[own.argmax()])
-        for own, spreads in zip(logits, bags.split(np.sqrt(variance)), strict=True)
+        ModelOutput(logits=z.max(keepdims=True), scores=expit(z), logit_std=stds[z.argmax()])
+        for z, stds in zip(logits, bags.split(np.sqrt(variance)), strict=True)
     ]

@@ -1,58 +1,52 @@
-"""The published attention models, each as the stages that follow the encoder."""
+"""The published attention models, each as the stages that follow the encoder.
 
-from dataclasses import dataclass
-from typing import Annotated, ClassVar
+In the equations, h_i are instance i's features and a = softmax(w'tanh(V h)) is the attention.
+"""
+
+from typing import Annotated
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from bagwise.models.neural.staged import Composed
-from bagwise.models.settings import Count, NonNegative
+from bagwise.models.neural.settings import AttentionSettings, KLSettings
+from bagwise.models.neural.staged import StagedClassifier
+from bagwise.models.settings import Count, NonNegative, Settings
 from bagwise.nn import pooling
 from bagwise.nn.gp import Draws, SparseGP
-from bagwise.nn.network import Output, Stages
+from bagwise.nn.network import NetworkOutput, Stages
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class _Attending(Composed):
-    """Pools by learned attention.
+class AttMIL(AttentionSettings, StagedClassifier):
+    """Attention-based MIL (Ilse et al. 2018): a bag's logit is head(Σ a_i h_i).
 
-    Args:
-        attention_units: The width of the attention network's hidden layer.
-        gated: Multiply that layer by a sigmoid gate.
+    Example:
+        >>> AttMIL(gated=True, epochs=20).fit(bags, y).explain(bags[0]).attention
     """
 
-    attention_units: Count = 50
-    gated: bool = False
-
-    def _attention(self, width: int) -> pooling.WeightedPooling:
-        kind = pooling.GatedAttentionPooling if self.gated else pooling.AttentionPooling
-        return kind(width, self.attention_units)
-
-
-class AttMIL(_Attending):
-    """Attention pooling and a linear head."""
-
-    name: ClassVar[str] = "att-mil"
+    name = "att-mil"
 
     def _stages(self, width: int, outputs: int) -> Stages:
         return Stages(self._attention(width), head=nn.Linear(width, outputs))
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class SmoothAtt(AttMIL):
-    """Att-MIL with `smoothing` · Σ(fᵢ − fᵢ₊₁)² over neighbouring attention logits in the loss.
+class SmoothAtt(AttentionSettings, StagedClassifier):
+    """Smooth attention (Wu et al. 2023): attention MIL whose neighbouring instances agree.
+
+    The loss gains `smoothing` · Σ(fᵢ − fᵢ₊₁)² over the attention logits f.
 
     Args:
         smoothing: The weight of that penalty.
     """
 
-    name: ClassVar[str] = "smooth-att"
+    name = "smooth-att"
 
     smoothing: NonNegative = 0.01
 
-    def _extra_loss(self, output: Output) -> Tensor:
+    def _stages(self, width: int, outputs: int) -> Stages:
+        return Stages(self._attention(width), head=nn.Linear(width, outputs))
+
+    def _penalty(self, output: NetworkOutput) -> Tensor:
         logits = output.attention_logits
         assert logits is not None
         real = logits.isfinite()
@@ -60,10 +54,10 @@ class SmoothAtt(AttMIL):
         return self.smoothing * steps.square().sum(-1).mean()
 
 
-class Additive(_Attending):
-    """A bag's logit is the sum of its attention-weighted instances' own logits."""
+class Additive(AttentionSettings, StagedClassifier):
+    """Additive MIL (Javed et al. 2022): a bag's logit is Σ head(a_i h_i), in exact shares."""
 
-    name: ClassVar[str] = "additive"
+    name = "additive"
 
     def _stages(self, width: int, outputs: int) -> Stages:
         # Without biases, an instance that gets no attention adds nothing, however many there are.
@@ -85,9 +79,8 @@ class _Offset(nn.Module):
         return x + self.bias
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class _WithGP(_Attending):
-    """Has a sparse GP on projected features.
+class _GPSettings(Settings):
+    """A sparse GP on projected features.
 
     Args:
         inducing_points: The points that summarise each GP.
@@ -101,10 +94,10 @@ class _WithGP(_Attending):
         return SparseGP(self.gp_width, self.gp_width, self.inducing_points)
 
 
-class AttGP(_WithGP):
-    """E2E-Att-GP: attention pooling, then a GP on each bag's projected features."""
+class AttGP(_GPSettings, KLSettings, AttentionSettings, StagedClassifier):
+    """E2E-Att-GP (Pérez-Cano et al.): a bag's logit is head(GP(W Σ a_i h_i))."""
 
-    name: ClassVar[str] = "att-gp"
+    name = "att-gp"
 
     def _stages(self, width: int, outputs: int) -> Stages:
         per_bag = [nn.Linear(width, self.gp_width), self._gp()]
@@ -112,10 +105,10 @@ class AttGP(_WithGP):
         return Stages(self._attention(width), per_bag=per_bag, head=head)
 
 
-class GPAtt(_WithGP):
-    """E2E-GP-Att: a GP on each instance's projected features, then attention over its draws."""
+class GPAtt(_GPSettings, KLSettings, AttentionSettings, StagedClassifier):
+    """E2E-GP-Att (Pérez-Cano et al.): a bag's logit is head(Σ a_i GP(W h_i)), over GP draws."""
 
-    name: ClassVar[str] = "gp-att"
+    name = "gp-att"
 
     def _stages(self, width: int, outputs: int) -> Stages:
         latent = self.gp_width
@@ -123,15 +116,16 @@ class GPAtt(_WithGP):
         return Stages(self._attention(latent), stage, head=nn.Linear(latent, outputs))
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class AttDGP(_WithGP):
-    """E2E-Att-GP with `depth` GP layers, sampled from one to the next.
+class AttDGP(_GPSettings, KLSettings, AttentionSettings, StagedClassifier):
+    """E2E-Att-GP (Pérez-Cano et al.) with a deep GP: head(GP(… GP(W Σ a_i h_i))).
+
+    Each layer takes draws from the one before (Salimbeni and Deisenroth 2017).
 
     Args:
         depth: The number of GP layers.
     """
 
-    name: ClassVar[str] = "att-dgp"
+    name = "att-dgp"
 
     depth: Annotated[int, Field(ge=2, le=8)] = 2
 
@@ -143,15 +137,16 @@ class AttDGP(_WithGP):
         return Stages(self._attention(width), per_bag=per_bag, head=head)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class AGP(Composed):
-    """A scalar GP on a 32-unit sigmoid layer gives the attention logits.
+class AGP(KLSettings, StagedClassifier):
+    """Attention by a GP (Schmidt et al. 2023): a bag's logit is head(Σ softmax(f)_i h_i).
+
+    The attention logits f are drawn from a scalar GP on a 32-unit sigmoid layer.
 
     Args:
         inducing_points: The points that summarise the GP.
     """
 
-    name: ClassVar[str] = "agp"
+    name = "agp"
 
     inducing_points: Annotated[int, Field(ge=2, le=2000)] = 64
 

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-import torch
 from torch import nn
 
-from bagwise.data.dataset import TrainingSet
+from bagwise.data.dataset import Dataset
 from bagwise.errors import BagwiseError
 from bagwise.io.scan import Scan
 from bagwise.io.window import Window
 from bagwise.models.neural.base import NeuralClassifier
-from bagwise.models.neural.bleed_recipe import SCANS_AN_EPOCH, BleedCourse
+from bagwise.models.neural.bleed_recipe import SCANS_PER_EPOCH, BleedRecipe
+from bagwise.models.neural.settings import KLSettings
 from bagwise.models.settings import Count, NonNegative
-from bagwise.nn.encoders.base import ScoreMap, SmallCNN
+from bagwise.nn.encoders import ScoreMap, SmallCNN
 from bagwise.nn.encoders.evidence import EvidenceAttention, EvidenceEncoder, SmoothAlongScan
 from bagwise.nn.gp import SparseGP
 from bagwise.nn.network import Network, Stages
@@ -24,17 +23,16 @@ from bagwise.nn.pooling import TopKPooling, WeightedPooling
 from bagwise.tasks.base import Task
 from bagwise.tasks.hemorrhage.crops import with_neighbours
 from bagwise.tasks.hemorrhage.task import Hemorrhage
-from bagwise.training.devices import has_cores_for_workers
 
 _LAYERS = [(16, 2, 1), (32, 2, 1), (32, 1, 1), (64, 2, 1), (64, 1, 1), (64, 1, 2)]
 _MEASURED_WINDOW = Window(40, 120)
-# Workers take seconds to start and import PyTorch.
-_STEPS_WORTH_WORKERS = 300
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class BleedNet(NeuralClassifier):
+class BleedNet(KLSettings, NeuralClassifier):
     """A score map of each slice among its neighbours, attention over the slices, and a GP.
+
+    A scan's logit is head(GP(Σ a_i s_i)), where s_i is the highest cell of slice i's score map and
+    a = softmax(β s). The attention and the GP follow Pérez-Cano et al.
 
     It learns what blood looks like from bleeds painted into the negative scans, and from the
     likeliest places in the positive ones. Training runs to its end, with no early stopping.
@@ -47,7 +45,8 @@ class BleedNet(NeuralClassifier):
         inducing_points: Of that GP.
     """
 
-    name: ClassVar[str] = "bleed-net"
+    name = "bleed-net"
+    not_inherited: ClassVar[set[str]] = {"steps_per_scan", "simulate"}
 
     task: Literal["hemorrhage"] = "hemorrhage"
     members: Count = 4
@@ -66,11 +65,11 @@ class BleedNet(NeuralClassifier):
             )
         return task
 
-    def _task_settings(self, kind: type[Task]) -> dict[str, Any]:
+    def _task_settings(self) -> dict[str, Any]:
         defaults = {} if self.init else {"image_size": 256, "default_windows": (_MEASURED_WINDOW,)}
-        return defaults | super()._task_settings(kind)
+        return defaults | super()._task_settings()
 
-    def _fit(self, data: TrainingSet) -> np.ndarray:
+    def _fit(self, data: Dataset) -> np.ndarray:
         if self.task_ is None:
             raise BagwiseError("bleed-net needs head CT scans. For feature bags, choose auto.")
         if np.isnan(data.targets[:, 0]).all():
@@ -79,11 +78,7 @@ class BleedNet(NeuralClassifier):
             )
         return super()._fit(data)
 
-    def _network_input(self, bag: np.ndarray) -> np.ndarray:
-        return with_neighbours(bag)
-
-    def _network(self) -> Network:
-        outputs = self.label_encoder_.count
+    def _build_network(self, outputs: int, member: int) -> Network:
         cnn = SmallCNN(3 * self.instance_shape_[0], _LAYERS)
         score_map = ScoreMap(cnn.width, outputs, TopKPooling(3))
         head = nn.Linear(outputs, outputs)
@@ -92,36 +87,20 @@ class BleedNet(NeuralClassifier):
         nn.init.zeros_(head.bias)
         per_bag = [SparseGP(outputs, outputs, self.inducing_points)] if self.gp else []
         stages = Stages(WeightedPooling(EvidenceAttention()), [SmoothAlongScan()], per_bag, head)
-        return Network(EvidenceEncoder(cnn, score_map, outputs), stages)
+        return Network(EvidenceEncoder(cnn, score_map, outputs), stages, with_neighbours)
 
-    def _start(self, network: Network, data: TrainingSet, rng: np.random.Generator) -> None:
-        """An untrained map's scores are all alike, so the GP starts on the range they will have."""
-        scores = rng.uniform(-8, 8, (256, self.label_encoder_.count))
-        for gp in network.gps:
-            gp.start_from(torch.from_numpy(scores))
-
-    def _epochs(self, data: TrainingSet) -> int:
-        passes = len(data.targets) / SCANS_AN_EPOCH
-        return self.epochs or round(max(8, 8 * math.sqrt(passes), 2 * passes))
-
-    def _epochs_side_by_side(self, data: TrainingSet, training: np.ndarray) -> int | None:
-        """Painting and a step's many small operations would keep to one core."""
-        epochs = self._epochs(data.take(training))
-        steps = epochs * self.steps_per_scan * min(len(training), SCANS_AN_EPOCH)
-        worthwhile = steps >= _STEPS_WORTH_WORKERS and has_cores_for_workers(self.device)
-        return epochs if worthwhile else None
-
-    def _course(self, network: Network, data: TrainingSet) -> BleedCourse:
-        assert isinstance(self.task_, Hemorrhage)
-        assert self.task_.windows
-        return BleedCourse(
+    def _recipe(self, member: int, data: Dataset) -> BleedRecipe:
+        assert isinstance(data.task, Hemorrhage)
+        assert data.task.windows
+        passes = len(data) / SCANS_PER_EPOCH
+        return BleedRecipe(
             data=data,
-            epochs=self._epochs(data),
+            epochs=self.epochs or round(max(8, 8 * math.sqrt(passes), 2 * passes)),
             learning_rate=self.learning_rate or (2e-3 if self.init else 8e-3),
             weight_decay=self.weight_decay,
-            alpha=self.alpha,
+            kl_weight=self.alpha,
             muon=True,
-            windows=self.task_.windows,
-            steps_a_scan=self.steps_per_scan,
+            windows=data.task.windows,
+            steps_per_scan=self.steps_per_scan,
             simulate=self.simulate,
         )

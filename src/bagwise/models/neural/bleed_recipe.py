@@ -13,17 +13,18 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d, softplus
 
 from bagwise.io.window import Window
-from bagwise.models.neural.ensemble import as_tensor
 from bagwise.nn.encoders.evidence import STRIDE
 from bagwise.nn.network import Network
-from bagwise.tasks.hemorrhage.crops import Crop, Head, with_neighbours
-from bagwise.training.recipes import Course, Part
+from bagwise.tasks.hemorrhage.crops import Crop, Head
+from bagwise.training.recipes import MicroBatch, Recipe
 
-SCANS_AN_EPOCH = 64
+SCANS_PER_EPOCH = 64
 
 _CROP_SIDE = 64
-_BAGS_A_CLASS, _CROPS_A_BAG, _PAINTED_CROPS, _HEALTHY_CROPS = 2, 4, 12, 4
+_BAGS_PER_CLASS, _CROPS_PER_BAG, _PAINTED_CROPS, _HEALTHY_CROPS = 2, 4, 12, 4
 _SIMULATION_ONLY = 0.2
+# Workers take seconds to start and import PyTorch.
+_STEPS_WORTH_WORKERS = 300
 # How quickly the chance of being cropped falls with a place's rank in its scan.
 _RANK_SCALE_POSITIVE, _RANK_SCALE_NEGATIVE, _RANKS = 3.0, 15.0, 64
 
@@ -50,7 +51,7 @@ class CropBatch(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class BleedCourse(Course[CropBatch]):
+class BleedRecipe(Recipe[CropBatch]):
     """Each epoch scores some scans whole, then spends its steps on crops of them.
 
     A real scan enters as a bag of its highest-scoring places: likely bleeds in a positive scan,
@@ -59,19 +60,34 @@ class BleedCourse(Course[CropBatch]):
     """
 
     windows: tuple[Window, ...]
-    steps_a_scan: int
+    steps_per_scan: int
     simulate: bool
     _heads: dict[int, Head] = field(default_factory=dict)
 
-    def rate(self, done: float) -> float:
-        return min(done / 0.05, 0.5 + 0.5 * math.cos(math.pi * done))
+    def initialize(self, network: Network, rng: np.random.Generator) -> None:
+        """An untrained map's scores are all alike, so the GP starts on the range they will have."""
+        scores = rng.uniform(-8, 8, (256, self.data.label_encoder.n_outputs))
+        for gp in network.gps:
+            gp.start_from(torch.from_numpy(scores))
 
-    def steps(
+    def schedule(self, progress: float) -> float:
+        return min(progress / 0.05, 0.5 + 0.5 * math.cos(math.pi * progress))
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.steps_per_scan * min(len(self.data), SCANS_PER_EPOCH)
+
+    @property
+    def prefers_workers(self) -> bool:
+        """Painting and a step's many small operations would keep to one core."""
+        return self.epochs * self.steps_per_epoch >= _STEPS_WORTH_WORKERS
+
+    def plan_epoch(
         self, network: Network, epoch: int, rng: np.random.Generator, processes: int
-    ) -> list[Sequence[Part[CropBatch]]]:
+    ) -> list[Sequence[MicroBatch[CropBatch]]]:
         finding = self.data.targets[:, 0]
         negatives, positives = (
-            rng.permutation(np.flatnonzero(finding == label))[: SCANS_AN_EPOCH // 2].tolist()
+            rng.permutation(np.flatnonzero(finding == label))[: SCANS_PER_EPOCH // 2].tolist()
             for label in (0, 1)
         )
         if self.simulate and epoch < int(_SIMULATION_ONLY * self.epochs):
@@ -81,30 +97,32 @@ class BleedCourse(Course[CropBatch]):
             for bag in negatives + positives
         }
         suspects = {
-            bag: _suspects(network, head.slices, one_a_slice=bag in positives)
+            bag: _suspects(network, head.slices, one_per_slice=bag in positives)
             for bag, head in self._heads.items()
         }
         load = partial(self._load, negatives, positives, suspects)
-        batches = self.steps_a_scan * min(len(finding), SCANS_AN_EPOCH)
-        seeds = rng.integers(2**31, size=(math.ceil(batches / processes), processes))
-        return [[Part(1 / processes, s, partial(load, s)) for s in step] for step in seeds.tolist()]
+        seeds = rng.integers(2**31, size=(math.ceil(self.steps_per_epoch / processes), processes))
+        return [
+            [MicroBatch(1 / processes, s, partial(load, s)) for s in step]
+            for step in seeds.tolist()
+        ]
 
     def _load(
         self, negatives: list[int], positives: list[int], suspects: dict[int, np.ndarray], seed: int
     ) -> CropBatch:
         rng = np.random.default_rng(seed)
         pools = (negatives, positives or negatives)
-        bags = np.concatenate([rng.choice(pool, _BAGS_A_CLASS) for pool in pools])
+        bags = np.concatenate([rng.choice(pool, _BAGS_PER_CLASS) for pool in pools])
         crops: list[Crop] = []
         kinds: list[_Kind] = []
         for bag in bags:
             places, positive = suspects[bag], bag in positives
             scale = _RANK_SCALE_POSITIVE if positive else _RANK_SCALE_NEGATIVE
             chances = np.exp(-np.arange(len(places)) / scale)
-            repeats = len(places) < _CROPS_A_BAG
-            chosen = rng.choice(places, _CROPS_A_BAG, repeats, chances / chances.sum())
+            repeats = len(places) < _CROPS_PER_BAG
+            chosen = rng.choice(places, _CROPS_PER_BAG, repeats, chances / chances.sum())
             crops += [self._heads[bag].crop(place, rng) for place in chosen]
-            kinds += [_Kind.SUSPECT if positive else _Kind.HEALTHY] * _CROPS_A_BAG
+            kinds += [_Kind.SUSPECT if positive else _Kind.HEALTHY] * _CROPS_PER_BAG
         for number, bag in enumerate(rng.choice(negatives, _PAINTED_CROPS + _HEALTHY_CROPS)):
             head = self._heads[bag]
             if self.simulate and number < _PAINTED_CROPS:
@@ -126,12 +144,12 @@ class BleedCourse(Course[CropBatch]):
         """Painted blood is a target of the first output alone, which stands for any hemorrhage."""
         scores, maps = network.encoder(batch.images)
         bags = len(batch.targets)
-        output = network.pool(scores[: bags * _CROPS_A_BAG], [_CROPS_A_BAG] * bags)
+        output = network.pool(scores[: bags * _CROPS_PER_BAG], [_CROPS_PER_BAG] * bags)
         healthy, painted, suspect = (batch.kinds == kind for kind in _Kind)
         if_blood, if_none = softplus(-scores[:, 0]), softplus(scores[:, 0])
         # 1 − √p is bounded, because some of a positive scan's likeliest places hold no blood.
-        found = _mean(1 - torch.exp(-if_blood / 2), suspect)
-        crops = _mean(if_none, healthy) + _mean(if_blood, painted) + found
+        suspected = _mean(1 - torch.exp(-if_blood / 2), suspect)
+        crops = _mean(if_none, healthy) + _mean(if_blood, painted) + suspected
         cells = _cell_loss(maps[:, :1], batch.blood, known=~suspect)
         return crops + cells + 0.3 * self.bag_loss(network, output, batch.targets)
 
@@ -151,10 +169,10 @@ def _cell_loss(maps: Tensor, blood: Tensor, *, known: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _suspects(network: Network, slices: np.ndarray, *, one_a_slice: bool) -> np.ndarray:
+def _suspects(network: Network, slices: np.ndarray, *, one_per_slice: bool) -> np.ndarray:
     """`(places, 3)`: the slice, row and column of the score map's highest peaks, best first."""
-    maps = network.encoder(as_tensor([with_neighbours(slices)], network)).maps[:, 0].cpu()
-    peaks = maps.amax(dim=(1, 2), keepdim=True) if one_a_slice else max_pool2d(maps, 5, 1, 2)
+    maps = network.encoder(network.input_for([slices])).maps[:, 0].cpu()
+    peaks = maps.amax(dim=(1, 2), keepdim=True) if one_per_slice else max_pool2d(maps, 5, 1, 2)
     heights = torch.where(maps == peaks, maps, -torch.inf).flatten()
     best = heights.topk(min(_RANKS, int(heights.isfinite().sum()))).indices.numpy()
     cells = np.column_stack(np.unravel_index(best, maps.shape))

@@ -36,20 +36,26 @@ def _traits(instances: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Familiarity:
+class OutOfDistributionCheck:
     """The range of each trait over the training bags, with a margin."""
 
     lowest: np.ndarray
     highest: np.ndarray
 
     @classmethod
-    def of(cls, bags: Iterable[np.ndarray]) -> "Familiarity":
+    def fit(cls, bags: Iterable[np.ndarray]) -> "OutOfDistributionCheck":
         low, high = np.quantile([_traits(bag) for bag in bags], [0.01, 0.99], axis=0)
         below, above = np.maximum((high - low) / 5, np.transpose(list(_TRAITS.values())))
         return cls(low - below, high + above)
 
-    def objection(self, instances: np.ndarray) -> str | None:
+    def warning(self, instances: np.ndarray) -> str | None:
+        """How a bag of images is unlike the training bags, if it is."""
         traits = _traits(instances)
         outside = (traits < self.lowest) | (traits > self.highest)
         names = [name for name, odd in zip(_TRAITS, outside, strict=True) if odd]
-        return f"unlike the training data in {', '.join(names)}" if names else None
+        if not names:
+            return None
+        return (
+            f"The scan is unlike the training data in {', '.join(names)}. Check that it is the "
+            "right series, in the right window."
+        )

@@ -1,21 +1,19 @@
-"""Neural models that give each instance a score, and pool the scores by a fixed rule."""
+"""Neural models that give each instance a score, and pool the scores by a fixed rule.
 
-from abc import abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+In the equations, s_i is instance i's score and n is the size of the bag.
+"""
+
+from abc import ABC, abstractmethod
 
 from torch import nn
 
-from bagwise.errors import BagwiseError
-from bagwise.models.neural.staged import Composed
-from bagwise.models.settings import Count, NonNegative, Positive
+from bagwise.models.neural.staged import StagedClassifier
+from bagwise.models.settings import Count, NonNegative, Positive, Settings
 from bagwise.nn import pooling
-from bagwise.nn.encoders.base import Encoder, ImageEncoder, ScoreMap, SmallCNN
-from bagwise.nn.network import Network, Stages
+from bagwise.nn.network import Stages
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class _ScorePooling(Composed):
+class _ScorePooling(Settings, ABC):
     """Each instance gets a score, and a fixed rule pools the scores.
 
     Args:
@@ -26,68 +24,51 @@ class _ScorePooling(Composed):
     pool_pixels: bool = False
 
     @abstractmethod
-    def _rule(self, outputs: int) -> nn.Module: ...
-
-    def _scores_for(self, outputs: int) -> int:
-        return outputs
+    def _rule(self, outputs: int) -> nn.Module:
+        """The pooling of one score per instance and output."""
 
     def _stages(self, width: int, outputs: int) -> Stages:
-        return Stages(self._rule(outputs), [nn.Linear(width, self._scores_for(outputs))])
+        return Stages(self._rule(outputs), [nn.Linear(width, outputs)])
 
-    def _small_encoder(self, cnn: SmallCNN) -> Encoder:
-        if not self.pool_pixels:
-            return super()._small_encoder(cnn)
-        outputs = self.label_encoder_.count
-        return ImageEncoder(cnn, ScoreMap(cnn.width, outputs, self._map_rule(outputs)), outputs)
-
-    def _map_rule(self, outputs: int) -> nn.Module:
-        """The rule for one score an output."""
-        return self._rule(outputs)
-
-    def _network(self) -> Network:
-        if not self.pool_pixels:
-            return super()._network()
-        if self._encoder_kind != "small":
-            raise BagwiseError("pool_pixels needs images and encoder=small.")
-        return Network(self._encoder(), Stages(self._map_rule(self.label_encoder_.count)))
+    def _pixel_pooling(self, outputs: int) -> nn.Module | None:
+        return self._rule(outputs) if self.pool_pixels else None
 
 
-class MaxMIL(_ScorePooling):
-    """The highest instance score."""
+class MaxMIL(_ScorePooling, StagedClassifier):
+    """Max pooling (Oquab et al. 2015): a bag's logit is max_i s_i."""
 
-    name: ClassVar[str] = "max"
+    name = "max"
 
     def _rule(self, outputs: int) -> nn.Module:
         return pooling.MaxPooling()
 
 
-class MeanMIL(_ScorePooling):
-    """The mean instance score."""
+class MeanMIL(_ScorePooling, StagedClassifier):
+    """Global average pooling (Lin et al. 2014): a bag's logit is Σ s_i / n."""
 
-    name: ClassVar[str] = "mean"
+    name = "mean"
 
     def _rule(self, outputs: int) -> nn.Module:
         return pooling.MeanPooling()
 
 
-class SumMIL(_ScorePooling):
-    """The sum of the instance scores."""
+class SumMIL(_ScorePooling, StagedClassifier):
+    """Sum pooling (Hering 2017): a bag's logit is Σ s_i."""
 
-    name: ClassVar[str] = "sum"
+    name = "sum"
 
     def _rule(self, outputs: int) -> nn.Module:
         return pooling.SumPooling()
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class TopKMIL(_ScorePooling):
-    """The mean of the `k` highest instance scores.
+class TopKMIL(_ScorePooling, StagedClassifier):
+    """Top-k pooling (Li and Vasconcelos 2015): a bag's logit is Σ_top-k s_i / k.
 
     Args:
         k: How many; a smaller bag gives all that it has.
     """
 
-    name: ClassVar[str] = "top-k"
+    name = "top-k"
 
     k: Count = 3
 
@@ -95,15 +76,14 @@ class TopKMIL(_ScorePooling):
         return pooling.TopKPooling(self.k)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class LSEMIL(_ScorePooling):
-    """The log-sum-exp of the instance scores, with the sharpness `r`.
+class LSEMIL(_ScorePooling, StagedClassifier):
+    """Log-sum-exp pooling (Pinheiro and Collobert 2015): (log Σ exp(r s_i) − log n) / r.
 
     Args:
         r: Near 0 it gives the mean, and when large the maximum.
     """
 
-    name: ClassVar[str] = "lse"
+    name = "lse"
 
     r: Positive = 5.0
 
@@ -111,15 +91,17 @@ class LSEMIL(_ScorePooling):
         return pooling.LSEPooling(self.r)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class NoisyAndMIL(_ScorePooling):
-    """Positive once the mean instance probability passes a learned threshold, with the slope `a`.
+class NoisyAndMIL(_ScorePooling, StagedClassifier):
+    """Noisy-AND pooling (Kraus et al. 2016): positive once enough of the instances are.
+
+    A bag's probability is [σ(a(p̄ − b)) − σ(−ab)] / [σ(a(1 − b)) − σ(−ab)], where p̄ is the mean of
+    σ(s_i) and the threshold b is learned.
 
     Args:
         a: How steeply the bag's probability rises at the threshold.
     """
 
-    name: ClassVar[str] = "noisy-and"
+    name = "noisy-and"
 
     a: Positive = 10.0
 
@@ -127,16 +109,15 @@ class NoisyAndMIL(_ScorePooling):
         return pooling.OnLogits(pooling.NoisyAndPooling(outputs, self.a))
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class Weldon(_ScorePooling):
-    """The sum of the `k` highest and the `m` lowest instance scores.
+class Weldon(_ScorePooling, StagedClassifier):
+    """WELDON (Durand et al. 2016): a bag's logit is Σ_top-k s_i + Σ_bottom-m s_i.
 
     Args:
         k: How many of the highest scores count.
         m: How many of the lowest.
     """
 
-    name: ClassVar[str] = "weldon"
+    name = "weldon"
 
     k: Count = 3
     m: Count = 3
@@ -145,29 +126,26 @@ class Weldon(_ScorePooling):
         return pooling.WeldonPooling(self.k, self.m)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class Wildcat(_ScorePooling):
-    """The mean of the `k` highest scores plus `low_weight` times that of the `m` lowest.
+class Wildcat(_ScorePooling, StagedClassifier):
+    """WILDCAT (Durand et al. 2017): a bag's logit is Σ_top-k s_i / k + α Σ_bottom-m s_i / m.
 
     Args:
         k: How many of the highest scores count.
         m: How many of the lowest.
-        low_weight: The weight of the lowest scores' mean.
+        alpha: The weight of the lowest scores' mean.
         maps: Each score is the mean of this many.
     """
 
-    name: ClassVar[str] = "wildcat"
+    name = "wildcat"
 
     k: Count = 3
     m: Count = 3
-    low_weight: NonNegative = 0.6
+    alpha: NonNegative = 0.6
     maps: Count = 4
 
-    def _scores_for(self, outputs: int) -> int:
-        return outputs * self.maps
-
     def _rule(self, outputs: int) -> nn.Module:
-        return pooling.WildcatPooling(self.k, self.m, self.low_weight, self.maps)
+        return pooling.WildcatPooling(self.k, self.m, self.alpha)
 
-    def _map_rule(self, outputs: int) -> nn.Module:
-        return pooling.WildcatPooling(self.k, self.m, self.low_weight)
+    def _stages(self, width: int, outputs: int) -> Stages:
+        rule = pooling.WildcatPooling(self.k, self.m, self.alpha, self.maps)
+        return Stages(rule, [nn.Linear(width, outputs * self.maps)])

@@ -76,7 +76,7 @@ class _Joined(torch.autograd.Function):
         pairs = zip(ctx.parts, gradients[0].split([len(part) for part in ctx.parts]), strict=True)
         totals = [torch.zeros_like(parameter) for parameter in ctx.parameters]
         # Summed in order, so that it does not matter which thread ends first.
-        for own in on_cores(of_part, list(pairs)):
-            for total, gradient in zip(totals, own, strict=True):
+        for part in on_cores(of_part, list(pairs)):
+            for total, gradient in zip(totals, part, strict=True):
                 total += gradient
         return None, *totals

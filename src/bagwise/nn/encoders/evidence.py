@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad
 
-from bagwise.nn.encoders.base import Encoded, ImageEncoder
+from bagwise.nn.encoders.base import Encoded
+from bagwise.nn.encoders.image import ImageEncoder
 
 STRIDE = 8
 _NO_EVIDENCE = -10.0
@@ -42,8 +43,8 @@ def _tissue_cells(images: Tensor) -> list[tuple[int, int]]:
     tissue = tissue[: images.shape[2] // STRIDE, : images.shape[3] // STRIDE]
     spans = []
     for profile in (tissue.any(dim=1), tissue.any(dim=0)):
-        found = profile.nonzero().flatten().tolist() or [0, len(profile)]
-        spans.append((max(0, found[0] - 2), min(len(profile), found[-1] + 3)))
+        cells = profile.nonzero().flatten().tolist() or [0, len(profile)]
+        spans.append((max(0, cells[0] - 2), min(len(profile), cells[-1] + 3)))
     return spans
 
 

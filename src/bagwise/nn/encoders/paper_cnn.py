@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, max_pool2d, max_unpool2d
 
-from bagwise.nn.dropout import Dropout
-from bagwise.nn.encoders.base import ImageEncoder, as_affine, channels_last
+from bagwise.nn.dropout import Dropout, TakesGenerator
+from bagwise.nn.encoders.image import ImageEncoder, as_affine, channels_last
 
 
 class PaperEncoder(ImageEncoder):
@@ -35,7 +35,7 @@ class PaperEncoder(ImageEncoder):
         super().start_from(sample)
 
 
-class PaperCNN(nn.Module):
+class PaperCNN(TakesGenerator):
     """Six blocks of convolution, ReLU, batch norm and 2 × 2 max pooling: 512² to 6 × 6 × 32.
 
     Images too small for six blocks get padding, and no pooling once one pixel is left.
@@ -56,14 +56,14 @@ class PaperCNN(nn.Module):
             channels, side = conv.out_channels, max(1, side // 2)
         self.width = channels * side**2
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
         first = self.blocks[0]
         if images.is_cpu and not first.get_submodule("norm").training:
             x = _around_air(self._early(), images)
         else:
             x = self.blocks[1](first(channels_last(images).mul_(1 / 255)))
         for block in list(self.blocks)[2:]:
-            x = block(x)
+            x = block(x, generator) if isinstance(block, Dropout) else block(x)
         return x
 
     def _early(self) -> Callable[[Tensor], Tensor]:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from bagwise.errors import BagwiseError, import_extra
-from bagwise.nn.encoders.base import ImageEncoder, channels_last
+from bagwise.nn.encoders.image import ImageEncoder, channels_last
 
 PREFIX = "timm/"
 

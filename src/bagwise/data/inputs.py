@@ -1,21 +1,19 @@
-"""Users' bags and task settings, checked and made ready for a model."""
+"""Bags as Python users pass them, checked and put in the form that models take."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from bagwise.bags import Bags
-from bagwise.data.cache import CachedBags, cached_bags, digest
 from bagwise.errors import BagwiseError
 from bagwise.io.features.bags import FeatureBags, column_order
 from bagwise.io.scan import Scan
-from bagwise.models.settings import invalid_setting, unknown_setting
-from bagwise.tasks.base import Task
 
 Bag = np.ndarray | Scan
+
+MISSING_SLICES = "Slices are missing. Export the scan again."
 
 
 def listed_bags(
@@ -32,14 +30,16 @@ def listed_bags(
     else:
         headings = [tuple(getattr(bag, "columns", ())) for bag in listed]
     distinct = set(headings)
-    if not listed or not all(own and all(isinstance(n, str) for n in own) for own in distinct):
+    if not listed or not all(
+        names and all(isinstance(n, str) for n in names) for names in distinct
+    ):
         return listed, None
     wanted = wanted or list(headings[0])
     if distinct == {tuple(wanted)}:
         return listed, wanted
-    orders = {own: column_order(wanted, own, "A bag") for own in distinct}
+    orders = {names: column_order(wanted, names, "A bag") for names in distinct}
     pairs = zip(listed, headings, strict=True)
-    return [np.asarray(bag)[:, orders[own]] for bag, own in pairs], wanted
+    return [np.asarray(bag)[:, orders[names]] for bag, names in pairs], wanted
 
 
 def scans_in(bags: Sequence[Bag]) -> list[Scan]:
@@ -47,35 +47,6 @@ def scans_in(bags: Sequence[Bag]) -> list[Scan]:
     if 0 < len(scans) < len(bags):
         raise BagwiseError("The bags mix scans and arrays. Pass one kind.")
     return scans
-
-
-def task_with(kind: type[Task], settings: Mapping[str, Any]) -> Task:
-    for name in settings.keys() - kind.model_fields.keys():
-        raise unknown_setting(name, f"The task {kind.name}", kind.model_fields)
-    try:
-        return kind(**settings)
-    except ValidationError as error:
-        name = str(next(iter(error.errors()[0]["loc"]), kind.name))
-        raise invalid_setting(name, settings.get(name), error) from None
-
-
-def training_bags(bags: Sequence[Any], task: Task | None) -> tuple[Bags | CachedBags, list[str]]:
-    """The instances of scans (with a task) or of arrays (without), and each bag's digest."""
-    if task is None:
-        features = Bags.of_features(bags)
-        return features, [digest(bag) for bag in features]
-    cached = cached_bags(scans_in(bags), task)
-    instances = Bags.of_features(cached) if task.instance_kind == "features" else cached
-    return instances, [entry.digest for entry in cached.entries]
-
-
-def groups_for(bags: Sized, labels: Sized, groups: Iterable[Any] | None) -> list[Any]:
-    """Each bag's group or None, once there is known to be a label and a group for each bag."""
-    listed = [None] * len(bags) if groups is None else list(groups)
-    for what, given in {"labels": labels, "groups": listed}.items():
-        if len(given) != len(bags):
-            raise BagwiseError(f"There are {len(bags)} bags but {len(given)} {what}.")
-    return listed
 
 
 def features_of_shape(bags: Sequence[Any], instance_shape: tuple[int, ...]) -> Bags:
@@ -91,3 +62,8 @@ def features_of_shape(bags: Sequence[Any], instance_shape: tuple[int, ...]) -> B
             f"trained on {instance_shape[0]}."
         )
     return features
+
+
+def scan_warning(scan: Scan, of_task: str | None) -> str | None:
+    """Why the scan must not be called negative: its missing slices, and the task's warning."""
+    return " ".join(filter(None, [MISSING_SLICES * scan.incomplete, of_task])) or None

@@ -1,0 +1,33 @@
+"""The keys under which caches keep their entries."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+
+from bagwise.utils.files import PathLike
+from bagwise.version import __version__
+
+
+def cache_key(*parts: object) -> str:
+    """32 hexadecimal digits that change with any of `parts`, and with the release of bagwise.
+
+    A part is a JSON value or an array, at any depth. Anything else counts by its `repr`.
+    """
+    text = json.dumps([__version__, *parts], sort_keys=True, default=_as_json)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def file_stamp(path: PathLike) -> tuple[int, int] | None:
+    """Changes when the file is written again under the same name. None if there is no file."""
+    if not Path(path).is_file():
+        return None
+    status = Path(path).stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
