@@ -102,8 +102,10 @@ def test_an_opendocument_sheet_is_read_unless_cells_are_merged_down(tmp_path):
 
 
 def test_a_first_row_with_blanks_is_no_header(tmp_path):
-    (tmp_path / "sheet.csv").write_text("scan;label;;age\na;yes;seen twice;\nb;no;;7\nc;no;;8\n")
-    assert read_table(tmp_path / "sheet.csv", expect=["scan"])["scan"].tolist() == ["a", "b", "c"]
+    (tmp_path / "sheet.csv").write_text(
+        "scan;label;;age\na;yes;seen twice;\nb;no;;7\nc;no;;8\nd;no;;9"
+    )
+    assert read_table(tmp_path / "sheet.csv", expect=["scan"])["scan"].tolist() == list("abcd")
 
 
 @given(

@@ -135,6 +135,13 @@ def test_compare_never_trains_on_test_rows(table, tmp_path, folds):
         assert sum(result.training.counts.values()) == len(TRAINING_SIDE)
 
 
+def test_embedded_bags_keep_the_split(table, cli, tmp_path):
+    model, embedded = tmp_path / "m.bagwise", tmp_path / "embedded.csv"
+    assert cli("train", table(), "--model", "att-mil", "--set", "epochs=1", "-o", model)[0] == 0
+    assert cli("embed", model, table(), "-o", embedded)[0] == 0
+    assert load_cohort(embedded, None).screened(None).for_training().ids == TRAINING_SIDE
+
+
 def test_an_unknown_side_is_an_error(table):
     with pytest.raises(BagwiseError, match="split is 'tset'"):
         load_cohort(table(words=("train", "val", "tset")), None).for_training()

@@ -63,7 +63,13 @@ def bags_of_table(
             f"Its columns: {', '.join(table.columns[:8])}. Rename one, or use --id-column."
         )
     candidates = feature_columns(table.columns, [bag_column, *set_aside])
-    names = sorted((name for name in candidates if _is_numeric(table[name])), key=natural_key)
+    parsed = {name for name, kind in table.dtypes.items() if pd.api.types.is_numeric_dtype(kind)}
+    names = [
+        name
+        for name in candidates
+        if name in parsed or _FEATURE.fullmatch(name) or looks_numeric(table[name])
+    ]
+    names.sort(key=natural_key)
     if not names or table.empty:
         raise BagwiseError(
             f"{path} has no features. Feature bags have a row for each instance, with the columns "
@@ -73,7 +79,7 @@ def bags_of_table(
         raise BagwiseError(f"{path} has two columns named {twice!r}. Rename or remove one.")
     check_row_names(table[bag_column], path)
     owners, ids = pd.factorize(table[bag_column])
-    instances = _instances(table, names, path)
+    instances = _instances(table, names, set(names) - parsed, path)
     if (np.diff(owners) < 0).any():
         instances = instances[np.argsort(owners, kind="stable")]
     asked = [find_column(table, name) for name in set_aside]
@@ -109,19 +115,18 @@ def bags_of_table(
     )
 
 
-def _is_numeric(column: pd.Series) -> bool:
-    is_named_so = _FEATURE.fullmatch(str(column.name))
-    return bool(is_named_so or pd.api.types.is_numeric_dtype(column) or looks_numeric(column))
-
-
-def _instances(table: pd.DataFrame, names: list[str], path: Path) -> np.ndarray:
+def _instances(table: pd.DataFrame, names: list[str], texts: set[str], path: Path) -> np.ndarray:
+    """The columns `names` as float32. Those in `texts` are not numbers yet."""
     columns = np.empty((len(names), len(table)), np.float32)
-    texts = {name for name in names if not pd.api.types.is_numeric_dtype(table[name])}
     decimal = decimal_mark(table[name] for name in texts)
     for values, name in zip(columns, names, strict=True):
         column = table[name]
         with np.errstate(over="ignore"):
-            values[:] = to_numbers(column, path=path, decimal=decimal) if name in texts else column
+            values[:] = (
+                to_numbers(column, path=path, decimal=decimal)
+                if name in texts
+                else column.to_numpy()
+            )
         if not (finite := np.isfinite(values)).all():
             raise BagwiseError(
                 f"{path}, row {table.index[finite.argmin()]}: {name} is missing, infinite or too "

@@ -159,13 +159,13 @@ def check_not_rounded(
     Genuine numbers may end in zeros too. They are known by naming every scan exactly once, or by
     being IDs that no other scan's ID could have been rounded to.
     """
-    is_matched = names.isin(list(matches.scans))
-    refuse_rounded(names[in_scientific_notation(names) & ~is_matched], path)
+    scientific = names[in_scientific_notation(names)]
+    refuse_rounded(scientific[[name not in matches.scans for name in scientific]], path)
     suspects = names[cut_to_15_digits(names)].drop_duplicates()
     if suspects.empty:
         return
     named = {scan for scans in matches.scans.values() for scan in scans}
-    if len(named) == len(identities) and is_matched[suspects.index].all():
+    if len(named) == len(identities) and matches.scans.keys() >= set(suspects):
         return
     ids = {identity.id for identity in identities}
     beginnings = Counter(scan_id[:15] for scan_id in ids)

@@ -125,9 +125,8 @@ class LabelSheet:
             ids, matches, [identities[n].id for n in unlabelled], identities
         )
         y = [values[row] for row in chosen]
-        is_guessed = group and not self.group_column and heading_key(group) not in PATIENT_HEADINGS
-        if is_guessed and table[group][chosen].duplicated().any():
-            notes.append(f"Rows with the same {group!r} are taken as one patient.")
+        if group and not self.group_column:
+            notes += _patient_column_notes(table[group][chosen])
         return JoinedLabels(
             bags=bags,
             y=pd.DataFrame(y, columns=names, dtype=float)
@@ -219,7 +218,15 @@ class LabelSheet:
 
 
 def _patients(column: pd.Series) -> np.ndarray:
-    return np.array([patient_key(name) for name in column], dtype=object)
+    patients, names = column.factorize()
+    return np.array([patient_key(name) for name in names], dtype=object)[patients]
+
+
+def _patient_column_notes(column: pd.Series) -> list[str]:
+    """Say so where a less usual heading was taken for the patient, and it groups any rows."""
+    if heading_key(str(column.name)) in PATIENT_HEADINGS or column[column != ""].is_unique:
+        return []
+    return [f"Rows with the same {column.name!r} are taken as one patient."]
 
 
 def _unmatched_rows(

@@ -11,10 +11,10 @@ from bagwise.io.tables.table import heading_key, quoted_list
 from bagwise.utils.files import PathLike
 
 _SIDES = {
-    "train": re.compile(r"(train(ing|val)?|tr)(set|data|cohort)?\d*"),
+    "train": re.compile(r"(train(ing|val)?|tr|development|derivation)(set|data|cohort)?\d*"),
     "val": re.compile(r"(internal)?(val(id(ation|ate)?)?|dev|tun(e|ing))(set|data|cohort)?\d*"),
     "test": re.compile(
-        r"((internal|external|ext)?test(ing)?|ts|holdout|heldout|external(val(idation)?)?)"
+        r"((internal|external|ext)?test(ing)?|ts|eval(uation)?|holdout|heldout|external(val(idation)?)?)"
         r"(set|data|cohort)?\d*"
     ),
 }

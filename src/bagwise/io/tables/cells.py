@@ -21,7 +21,7 @@ _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _SEPARATORS = "\t;,|"
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 # Excel's hint at the separator, and the fence around a table that was copied from Markdown.
-_FIRST_LINE_NOISE = re.compile(r'\A("?sep=."?|```\w*)(?=[\r\n])')
+_FIRST_LINE_NOISE = re.compile(r'("?sep=."?|```\w*)(?=[\r\n])')
 _USED_RANGE = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
 _CELL_WITH_VALUE = re.compile(rb'<c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)><(?:v|f|is)\b')
 _ODS_CELL_MERGED_DOWN = re.compile(rb'number-rows-spanned="(?!1")')
@@ -90,8 +90,10 @@ def _check_limit(path: Path, count: int, limit: int, what: str) -> None:
 def _delimited(path: Path, text: str) -> Grid:
     lines = max(text.count("\n"), text.count("\r"))
     _check_limit(path, lines, limits.SHEET_ROWS, "rows")
+    if noise := _FIRST_LINE_NOISE.match(text):
+        text = text[noise.end() :]
     # Fixed-width exports pad with NUL, and old Windows programs end a file with \x1a.
-    text = _FIRST_LINE_NOISE.sub("", text).replace("\0", "").rstrip("\x1a\r\n").removesuffix("```")
+    text = text.replace("\0", "").rstrip("\x1a\r\n").removesuffix("```")
     try:
         separator, width = _layout(text)
         _check_limit(path, lines * width, limits.SHEET_CELLS, "cells")

@@ -86,6 +86,8 @@ def _continues(upper: list[str], lower: np.ndarray, data: np.ndarray, wanted: se
     )
     if lacks_name and grouped:
         return True
+    if not (lacks_name or (data[:, grouped] != "").any(axis=0).all()):
+        return False
     suspects = own if lacks_name else grouped
     return bool(suspects) and all(_stands_out(lower[n], data[:, n]) for n in suspects)
 

@@ -1,6 +1,5 @@
 """Columns of text as numbers, and IDs that a spreadsheet has mistaken for numbers."""
 
-import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -15,9 +14,7 @@ _SPACE_IN_THOUSANDS = r"(\d)[ '’](\d{3})"
 _SCIENTIFIC = r"\d(?:[.,]\d+)?[eE]\+[1-9]\d"
 _DIGITS_IN_EXCEL = 15
 _SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average"}
-_LOOKS_NUMERIC = re.compile(
-    r"[(+\-]?((\d{1,3}([., '’]\d{3})+|\d+)([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?[)\-]?"
-)
+_LOOKS_NUMERIC = r"[(+\-]?((\d{1,3}([., '’]\d{3})+|\d+)([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?[)\-]?"
 
 
 def to_numbers(
@@ -29,10 +26,15 @@ def to_numbers(
         decimal: The `decimal_mark` of the table, which settles what `1,250` and `1.250` mean.
     """
     may_be_blank = allow_blank & (column == "").to_numpy()
-    numbers = (
-        None if decimal == "," or column.str.contains(",", regex=False).any() else _parsed(column)
-    )
-    if numbers is None or not (np.isfinite(numbers) | may_be_blank).all():
+    has_comma = column.str.contains(",", regex=False).any()
+    decimal = decimal or (decimal_mark([column]) if has_comma else None)
+    # Most columns hold plain numbers, which need none of the slower steps.
+    if decimal == ",":
+        is_plain = not column.str.contains(".", regex=False).any()
+        numbers = _parsed(column.str.replace(",", ".", regex=False))
+    else:
+        is_plain, numbers = True, _parsed(column)
+    if not (is_plain and (np.isfinite(numbers) | may_be_blank).all()):
         numbers = _parsed(_with_decimal_point(column, path, decimal))
     if (wrong := ~np.isfinite(numbers) & ~may_be_blank).any():
         row = column.index[wrong.argmax()]
@@ -43,14 +45,15 @@ def to_numbers(
 
 def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
     """The decimal mark that the cells prove, if they prove one and not both."""
-    marks = {mark for column in columns for mark in _proven_marks(_plain(column.head(200)))}
+    samples = [column.head(200) for column in columns]
+    marks = _proven_marks(_plain(pd.concat(samples))) if samples else set()
     return marks.pop() if len(marks) == 1 else None
 
 
 def looks_numeric(column: pd.Series) -> bool:
     """Judged by most cells, so that one typing error is reported and hides no column."""
-    cells = _plain(column[column != ""].head(200))
-    return 2 * sum(bool(_LOOKS_NUMERIC.fullmatch(cell)) for cell in cells) >= len(cells) > 0
+    cells = column[column != ""].head(200)
+    return bool(_plain(cells).str.fullmatch(_LOOKS_NUMERIC).mean() >= 0.5)
 
 
 def check_row_names(column: pd.Series, path: PathLike) -> None:
@@ -64,7 +67,8 @@ def check_row_names(column: pd.Series, path: PathLike) -> None:
             f"{path}, row {column.index[-1]}: {last!r} looks like a summary of the table. "
             "Delete the row, or give it another name."
         )
-    refuse_rounded(column[in_scientific_notation(column)], path)
+    names = column.drop_duplicates()
+    refuse_rounded(names[in_scientific_notation(names)], path)
 
 
 def in_scientific_notation(column: pd.Series) -> pd.Series:
@@ -94,6 +98,8 @@ def _parsed(text: pd.Series) -> np.ndarray:
 
 
 def _plain(column: pd.Series) -> pd.Series:
+    if not column.str.contains(r"[^ -~]").any():
+        return column
     return column.str.normalize("NFKC").str.replace("\u2212", "-")
 
 
