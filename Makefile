@@ -1,8 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
+# Between them, these use every dependency and extra.
+LOWEST_TESTS := tests/io tests/released tests/test_cli.py tests/test_parallel.py \
+	tests/nn/test_encoders.py tests/nn/test_gp.py tests/models/neural/test_pretrained.py \
+	tests/models/neural/test_starter.py tests/reports/test_dicom.py tests/tasks/test_tiles.py \
+	tests/workflows/test_identifiers.py
 
-.PHONY: demo test lint test-timm benchmark
+.PHONY: demo test lint test-lowest benchmark
 
 demo: .venv/installed
 	$(BIN)/bagwise demo
@@ -16,9 +21,9 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# timm needs torchvision, whose releases each fit one torch, so this also tries a second torch.
-test-timm: .venv-timm/installed
-	.venv-timm/bin/pytest -q tests/nn tests/models/neural/test_pretrained.py tests/models/test_starter.py
+# The oldest release that pyproject.toml allows of each dependency and extra. timm runs only here.
+test-lowest: .venv-lowest/installed
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -q --numprocesses 2 --dist loadfile $(LOWEST_TESTS)
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks
@@ -28,7 +33,8 @@ benchmark: .venv/installed
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-.venv-timm/installed: pyproject.toml
-	$(PYTHON) -m venv .venv-timm
-	.venv-timm/bin/python $(INSTALL) torch==2.14.1 torchvision==0.29.1 pytest hypothesis --editable '.[timm]'
+.venv-lowest/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-lowest
+	sed -nE 's/.*"([A-Za-z0-9_.-]+)>=([0-9.]+)".*/\1==\2/p' pyproject.toml > .venv-lowest/bounds.txt
+	.venv-lowest/bin/python $(INSTALL) --constraint .venv-lowest/bounds.txt --editable '.[test,timm]'
 	touch $@

@@ -84,10 +84,10 @@ def awaited(work: Callable[[T], R], threads: int) -> Iterator[Callable[[T], R]]:
 def threads_at_most(count: int) -> Iterator[None]:
     """Limit this process's pools. joblib and Dask limit the BLAS of their own processes."""
     blas = ThreadpoolController().select(user_api="blas")
-    fewest = min([count, *(pool["num_threads"] for pool in blas.info())])
+    larger = [pool["num_threads"] for pool in blas.info() if pool["num_threads"] > count]
     before = _shrink_pools(count)
     try:
-        with blas.limit(limits=fewest):
+        with blas.select(num_threads=larger).limit(limits=count):
             yield
     finally:
         for resize, size in before:
