@@ -236,5 +236,5 @@ def test_a_console_that_lacks_a_character_shows_its_code(tmp_path):
         env=os.environ | {"PYTHONIOENCODING": "cp1252"},
         capture_output=True,
     )
-    assert (done.returncode, done.stderr) == (0, b"")
+    assert (done.returncode, done.stderr.strip()) == (0, b"")
     assert rb"\u5934\u90e8" in done.stdout

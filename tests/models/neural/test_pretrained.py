@@ -1,4 +1,4 @@
-"""timm needs torchvision, so these run in an environment of their own: `make test-timm`."""
+"""timm needs torchvision, so these run in an environment of their own: `make test-lowest`."""
 
 import numpy as np
 import pytest
