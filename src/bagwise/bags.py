@@ -57,7 +57,7 @@ class Bags:
         return np.repeat(np.arange(len(self)), self.sizes)
 
     def split(self, values: np.ndarray) -> list[np.ndarray]:
-        """Cut one value an instance into one array a bag."""
+        """Cut one value per instance into one array per bag."""
         return np.split(values, self.offsets[1:-1])
 
     def take(self, bags: Iterable[int]) -> "Bags":

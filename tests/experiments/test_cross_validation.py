@@ -6,7 +6,9 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from bagwise import BagwiseError
 from bagwise.experiments import cross_validate, runs
+from tests.support.brightness import Brightness
 from tests.support.centroid import Centroid, planted_bags
+from tests.support.memory import head_scans
 
 
 @pytest.fixture
@@ -113,3 +115,26 @@ def test_several_classes_and_several_labels():
     labels = cross_validate(Centroid(), bags, pd.DataFrame({"a": y, "b": second}))
     assert classes.metrics(resamples=0)["accuracy"].value > 0.9
     assert (labels.answers.indicator == np.column_stack([y, second])).mean() > 0.9
+
+
+def test_a_zeroed_or_misplaced_run_is_done_again(tmp_path, fits):
+    bags, y, _ = planted_bags(30)
+    first = cross_validate(Centroid(), bags, y, folds=3, keep=tmp_path).answers
+    zeroed, misplaced, intact = sorted(tmp_path.iterdir())
+    zeroed.write_bytes(zeroed.read_bytes()[:-40] + bytes(40))
+    misplaced.write_bytes(intact.read_bytes())
+    for _ in range(2):
+        again = cross_validate(Centroid(), bags, y, folds=3, keep=tmp_path).answers
+        np.testing.assert_array_equal(again.probability, first.probability)
+        assert len(fits) == 3 + 2
+
+
+def test_scans_are_preprocessed_for_all_folds_at_once(monkeypatch):
+    scans, y = head_scans(range(6), size=32, slices=3)
+    calls, task_for = [], Brightness.task_for
+    monkeypatch.setattr(Brightness, "task_for", lambda *given: calls.append(1) or task_for(*given))
+    model = Brightness(task_settings={"image_size": 32, "field_of_view": 240})
+    held_out = cross_validate(model, scans, y, folds=3)
+    assert len(calls) == 1
+    assert {len(scan.reads) for scan in scans} == {2}, "once for training, and once to be tested"
+    assert repr(held_out) == "OutOfFold(6 bags in 3 folds)"

@@ -10,8 +10,15 @@ import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
 from bagwise import BagwiseError, load_model, make_model
+from bagwise.models.neural.inference import infer
+from bagwise.nn.encoders import FeatureEncoder
+from bagwise.nn.network import Network, Stages
+from bagwise.nn.pooling import AttentionPooling, MaxPooling
+from bagwise.nn.weights import load_weights
 from bagwise.training import checkpoint
 from bagwise.training.checkpoint import Checkpoint
+from bagwise.training.recipes import WholeBagRecipe
+from bagwise.training.trainer import Member, Trainer
 from tests.support.centroid import planted_bags
 from tests.support.memory import head, scan_of
 from tests.support.training import assert_same_model, interrupt, watched_epochs, weights
@@ -162,3 +169,58 @@ def test_saving_is_skipped_only_while_it_would_outweigh_training(monkeypatch):
     for clock[0] in (0, 5, 19, 21, 30, 100):
         kept.save(taking_a_second)
     assert saved == [0, 21, 100]
+
+
+@pytest.mark.parametrize("damage", ["all zeros", "zeros in the weights", "another fit's"])
+def test_a_damaged_checkpoint_never_gives_another_model(damage, checkpoints):
+    undisturbed = small("max").fit(BAGS, Y)
+    interrupt(small("max", random_state=1), BAGS, Y, after=2)
+    (other,) = checkpoints.iterdir()
+    interrupt(small("max"), BAGS, Y, after=2)
+    (path,) = set(checkpoints.iterdir()) - {other}
+    content = path.read_bytes()
+    damaged = {
+        "all zeros": bytes(len(content)),
+        "zeros in the weights": content[:-200] + bytes(200),
+        "another fit's": other.read_bytes(),
+    }
+    path.write_bytes(damaged[damage])
+    with watched_epochs() as begun:
+        assert_same_model(small("max").fit(BAGS, Y), undisturbed)
+    assert begun[0] == (0, 0)
+
+
+def test_members_may_differ_in_network_input_recipe_and_start():
+    def network(width, pooling, transform=np.asarray):
+        stages = Stages(pooling, head=torch.nn.Linear(width, 1))
+        return Network(FeatureEncoder(3, width, 0), stages, transform)
+
+    def recipe(epochs, learning_rate):
+        return lambda data: WholeBagRecipe(
+            data=data, epochs=epochs, learning_rate=learning_rate, weight_decay=0, batch_size=8
+        )
+
+    builders = [
+        lambda: network(4, MaxPooling()),
+        lambda: network(6, AttentionPooling(6), np.negative),
+    ]
+    start = {"head.bias": np.float32([7]), "unknown": np.zeros(1)}
+    members = [Member(builders[0], recipe(2, 0.01)), Member(builders[1], recipe(1, 1e-9), start)]
+    data = make_model("max").make_dataset(BAGS, Y)
+    trainer = Trainer(members=members, validation_fraction=0.5)
+    result = trainer.fit(data, key="mixed")
+    assert [(row["member"], row["epoch"]) for row in result.history] == [(0, 1), (0, 2), (1, 1)]
+    assert result.weights[1]["head.bias"] == pytest.approx(7)
+    assert result.weights[0]["encoder.mean"][0] > 0 > result.weights[1]["encoder.mean"][0]
+
+    networks = [build().eval() for build in builders]
+    for member, trained, (_, held) in zip(
+        networks, result.weights, trainer.splits(data), strict=True
+    ):
+        load_weights(member, trained)
+        logits = member.bag_logits(data.inputs(held))
+        np.testing.assert_allclose(logits, result.held_out[held], atol=1e-5)
+    (output,) = infer(networks, [data.bags[0]], data.label_encoder)
+    alone = [member.bag_logits([data.bags[0]]).item() for member in networks]
+    assert (output.logits[0], output.logit_std) == pytest.approx((np.mean(alone), np.std(alone)))
+    assert (output.embedding.shape, output.attention.sum()) == ((10,), pytest.approx(1))

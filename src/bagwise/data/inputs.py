@@ -24,11 +24,11 @@ def listed_bags(
         raise BagwiseError("This takes a list of scans. Pass [scan], or call explain(scan).")
     if isinstance(bags, str | os.PathLike):
         raise BagwiseError(f"Read {bags} first, with bagwise.read_scans or bagwise.read_bags.")
-    listed = list(bags)
     if isinstance(bags, FeatureBags) and bags.are_named:
-        headings = [tuple(bags.feature_names)] * len(listed)
-    else:
-        headings = [tuple(getattr(bag, "columns", ())) for bag in listed]
+        matched = bags.with_features(wanted, "A bag")
+        return list(matched), matched.feature_names
+    listed = list(bags)
+    headings = [tuple(getattr(bag, "columns", ())) for bag in listed]
     distinct = set(headings)
     if not listed or not all(
         names and all(isinstance(n, str) for n in names) for names in distinct

@@ -112,7 +112,7 @@ def _is_large(data: Dataset) -> bool:
 
 
 def _has_gpu() -> bool:
-    """Runs take turns on a GPU: a process a core would exhaust its memory."""
+    """Runs take turns on a GPU: one process per core would exhaust its memory."""
     return "torch" in sys.modules and sys.modules["torch"].cuda.is_available()
 
 

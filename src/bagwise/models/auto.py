@@ -78,10 +78,9 @@ class Auto(BagClassifier):
             for title, (name, settings) in SHORT_LIST.items()
         }
         held_out = self._choose(candidates, data)
-        self.members_ = {title: candidates[title] for title in self.calibrations_}
-        kept = list(self.members_.values())
+        kept = [candidates[title] for title in self.calibrations_]
         fitted = parallel_map(lambda model: model.fit_uncalibrated(data), kept, "Fitting the best")
-        self.members_ = dict(zip(self.members_, fitted, strict=True))
+        self.members_ = dict(zip(self.calibrations_, fitted, strict=True))
         self.notes_.append(f"auto averages these models: {', '.join(self.members_)}.")
         return held_out
 

@@ -155,16 +155,23 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
                 f"{self.name} tells two classes apart, and these labels are "
                 f"{data.label_encoder.kind}. Choose a neural model, such as att-mil."
             )
-        if data.task is None:
-            return
-        ours = task_with(
-            type(self._unfitted_task()), data.task.model_dump() | self._task_settings()
-        )
-        if ours != data.task and ours.adapted_to(data.scans) != data.task.adapted_to(data.scans):
+        positive = data.label_encoder.positive
+        given = self.pos_label
+        same_labels = None in (given, positive) or given == positive or str(given) == str(positive)
+        if not (same_labels and self._would_use_task(data)):
             raise BagwiseError(
-                "The Dataset was preprocessed for another model. Make it with this model's "
-                "make_dataset."
+                "The Dataset was made for a model with another task or positive class. Make it "
+                "with this model's make_dataset."
             )
+
+    def _would_use_task(self, data: Dataset) -> bool:
+        if data.task is None:
+            return True
+        kind = type(self._unfitted_task())
+        if kind is not type(data.task):
+            return False
+        ours = task_with(kind, data.task.model_dump() | self._task_settings())
+        return ours == data.task or ours.adapted_to(data.scans) == data.task.adapted_to(data.scans)
 
     def fit_uncalibrated(self, data: Dataset) -> Self:
         """`fit` without its checks and calibration, for a model that is a part of another."""
@@ -206,6 +213,8 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         for kept, held in data.splits(folds, seed=self.random_state):
             model = clone(self).fit_uncalibrated(data.take(kept))
             logits[held] = [model._infer(Bags.join([data.bags[bag]]))[0].logits for bag in held]
+            for checkpoint in model._checkpoints:
+                checkpoint.remove()
         return logits
 
     def checked_params(self) -> dict[str, Any]:

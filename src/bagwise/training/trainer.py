@@ -67,10 +67,8 @@ class Trainer:
         validation_fraction: The share of the patients that each member holds out.
 
     Example:
-        >>> recipe = partial(WholeBagRecipe, epochs=20, learning_rate=1e-3, weight_decay=0,
-        ...                  batch_size=16)
-        >>> member = Member(build_network, lambda bags: recipe(data=bags))
-        >>> result = Trainer(members=[member] * 4).fit(data, key="first trial")
+        >>> members = [Member(small_network, long_recipe), Member(large_network, short_recipe)]
+        >>> Trainer(members=members).fit(data, key="first trial").weights
     """
 
     members: Sequence[Member]

@@ -248,3 +248,18 @@ def test_init_says_when_the_source_has_seen_the_validation_bags(tmp_path):
 def test_every_setting_is_explained(name):
     kind = type(make_model(name))
     assert _defaults(kind).keys() <= _meanings(kind).keys()
+
+
+def test_wildcats_alpha_weighs_its_lowest_scores():
+    model = make_model("wildcat", k=1, m=2, alpha=0.25, validation_fraction=0, **QUICK).fit(BAGS, Y)
+    for prediction in model.explain_all(BAGS[:5]):
+        # As a bag of one, an instance is both its highest and its lowest score.
+        scores = np.sort(logit(prediction.scores)) / 1.25
+        expected = scores[-1] + 0.25 * scores[:2].mean()
+        assert logit(prediction.probability) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["max", "att-mil", "2ss"])
+def test_only_a_network_with_a_gp_weighs_a_kl_term(name):
+    with pytest.raises(BagwiseError, match="has no setting 'alpha'"):
+        make_model(name, alpha=0.5)
