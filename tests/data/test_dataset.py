@@ -30,7 +30,7 @@ def test_refused_scans_are_left_out_with_their_labels_and_columns():
     assert repr(data) == "Dataset(4 ct scans: 2 negative, 2 positive)"
     part = data.take([2, 0])
     assert (part.ids, part.columns["site"], part.warnings[1]) == (["s4", "s0"], ["e", "a"], None)
-    np.testing.assert_array_equal(part.bags[0], data.task.cut(data.scans[2]).bag)
+    np.testing.assert_array_equal(part.bags[0], data.task.transform(data.scans[2]).bag)
 
 
 def test_a_refused_scan_is_an_error_unless_skipped_and_all_refused_always_is():

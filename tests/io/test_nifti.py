@@ -55,14 +55,14 @@ def test_background_becomes_air(saved, background):
 @pytest.mark.parametrize("values", [SHOWN, SHOWN * 255, np.rint(SHOWN * 255).astype(np.uint8)])
 def test_windowed_values_are_never_windowed_twice(saved, values):
     with pytest.raises(RefusedScanError, match="not Hounsfield units"):
-        Slices(image_size=32).cut(saved(values))
+        Slices(image_size=32).transform(saved(values))
     declared = saved(values, image_window="40/80")
     assert_allclose(declared.pixels(), np.clip(HU, 0, 80), atol=0.16)
     with pytest.raises(RefusedScanError, match="shows only the window 40/80"):
-        Slices(image_size=32).cut(declared)
+        Slices(image_size=32).transform(declared)
     brain = Slices(image_size=32, windows="40/80")
-    windowed = brain.cut(declared).data
-    assert_allclose(windowed, brain.cut(saved(HU)).data.astype(int), atol=1)
+    windowed = brain.transform(declared).data
+    assert_allclose(windowed, brain.transform(saved(HU)).data.astype(int), atol=1)
 
 
 def test_a_declared_window_does_not_rescale_hounsfield_units(saved):

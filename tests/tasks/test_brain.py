@@ -19,17 +19,17 @@ WHOLE_HEADS = ["rsna_one_scan", "cq500_ct_1", "cq500_ct_295", "ge_tilted"]
 
 def instances_of(hu, spacing=1.0, gap=5.0):
     positions = tuple(gap * np.arange(len(hu)))
-    return TASK.cut(scan_of(hu, spacing=(spacing, spacing), positions=positions))
+    return TASK.transform(scan_of(hu, spacing=(spacing, spacing), positions=positions))
 
 
 def assert_surroundings_change_nothing(hu, spacing, gap):
     plain = instances_of(hu, spacing, gap)
-    assert plain.doubt is None
+    assert plain.warning is None
     for name, (longer, below) in surrounded(hu, spacing).items():
         ours = instances_of(longer, spacing, gap)
         assert np.array_equal(ours.bag, plain.bag), name
         assert np.array_equal(ours.spans[ours.relevant], plain.spans[plain.relevant] + below)
-        assert ours.doubt is None
+        assert ours.warning is None
 
 
 def assert_parts_are_named(hu, spacing, gap):
@@ -40,8 +40,10 @@ def assert_parts_are_named(hu, spacing, gap):
         parts = [whole[:half], whole[:third], whole[half:], whole[-third:], whole[third:-third]]
         for part, ends in zip(parts, ["top", "top", "base", "base", "base top"], strict=True):
             for shown in (part, np.concatenate([air(hu, 4), part, air(hu, 4)])):
-                cut = instances_of(shown, spacing, gap)
-                assert cut.out_of_scope or all(f"the {end} of" in cut.doubt for end in ends.split())
+                instances = instances_of(shown, spacing, gap)
+                assert instances.out_of_scope or all(
+                    f"the {end} of" in instances.warning for end in ends.split()
+                )
 
 
 @pytest.mark.parametrize("gap", [5, 2.5, 1.7])
@@ -53,13 +55,13 @@ def test_air_neck_and_body_change_nothing_that_a_model_sees(gap):
 @given(st.integers(0, 1000), st.integers(3, 30), st.booleans())
 def test_every_slice_of_a_whole_drawn_head_counts(seed, slices, bleeds):
     hu = draw_head(np.random.default_rng(seed), bleeds=bleeds, size=120, slices=slices)[0]
-    cut = instances_of(hu, 2)
-    assert (cut.doubt, len(cut.bag)) == (None, slices)
+    instances = instances_of(hu, 2)
+    assert (instances.warning, len(instances.bag)) == (None, slices)
 
 
 def test_part_of_a_head_names_the_missing_end():
     assert_parts_are_named(HEAD[:, ::2, ::2], 2, 5)
-    assert instances_of(HEAD[:10]).doubt == (
+    assert instances_of(HEAD[:10]).warning == (
         "Only part of the head is shown: the top of the head is missing. "
         "Export the whole series, or have the scan read."
     )
@@ -70,40 +72,40 @@ def test_a_brain_under_an_opened_skull_is_kept(slices):
     opened = HEAD.copy()
     side = opened[slices, :, 135:]
     side[side > 90] = 35
-    cut = instances_of(opened)
-    assert (cut.doubt, len(cut.bag)) == (None, len(HEAD))
+    instances = instances_of(opened)
+    assert (instances.warning, len(instances.bag)) == (None, len(HEAD))
 
 
 @pytest.mark.parametrize(("rays", "strength"), [(12, 150), (40, 30), (40, 800), (120, 60)])
 def test_streaks_over_the_brain_are_named(rays, strength):
-    cut = instances_of(streaked(HEAD, 1, slice(12, 15), rays=rays, strength=strength))
-    assert "Streaks" in cut.doubt
-    assert len(cut.bag) == len(HEAD)
+    instances = instances_of(streaked(HEAD, 1, slice(12, 15), rays=rays, strength=strength))
+    assert "Streaks" in instances.warning
+    assert len(instances.bag) == len(HEAD)
 
 
 def test_streaks_in_the_neck_are_not():
     longer, below = surrounded(HEAD, 1)["neck"]
-    assert instances_of(streaked(longer, 1, slice(below - 3), strength=800)).doubt is None
+    assert instances_of(streaked(longer, 1, slice(below - 3), strength=800)).warning is None
 
 
 @pytest.mark.parametrize("moved", [ghosted(HEAD, 5), smeared(HEAD, 9)], ids=["ghost", "smear"])
 def test_motion_is_named(moved):
-    assert "motion" in instances_of(moved).doubt
+    assert "motion" in instances_of(moved).warning
 
 
 @pytest.mark.parametrize("name", WHOLE_HEADS)
 def test_real_heads(name, real_data):
     (scan,) = bagwise.read_scans(real_data / "dicom" / name)
-    assert TASK.cut(scan).doubt is None
+    assert TASK.transform(scan).warning is None
     hu, spacing = scan.pixels()[:, ::2, ::2], 2 * scan.spacing[0]
     gap = float(np.median(np.diff(scan.positions)))
     assert_surroundings_change_nothing(hu, spacing, gap)
     assert_parts_are_named(hu, spacing, gap)
     middle = slice(len(hu) // 2, len(hu) // 2 + 4)
-    assert "Streaks" in instances_of(streaked(hu, spacing, middle), spacing, gap).doubt
-    assert "motion" in instances_of(ghosted(hu, 6), spacing, gap).doubt
+    assert "Streaks" in instances_of(streaked(hu, spacing, middle), spacing, gap).warning
+    assert "motion" in instances_of(ghosted(hu, 6), spacing, gap).warning
 
 
 def test_whole_real_pictures_get_no_warning(real_data):
     scans = bagwise.read_scans(real_data / "ct_ich" / "scans", image_window=Window(40, 120))
-    assert [scan.id for scan in list(scans)[::4] if TASK.cut(scan).doubt] == []
+    assert [scan.id for scan in list(scans)[::4] if TASK.transform(scan).warning] == []

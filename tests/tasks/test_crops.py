@@ -6,7 +6,7 @@ import pytest
 
 from bagwise.io.window import Window
 from bagwise.tasks.hemorrhage import bleeds
-from bagwise.tasks.hemorrhage.crops import Head, with_neighbours
+from bagwise.tasks.hemorrhage.crops import CropSampler, with_neighbours
 
 BRAIN = 30
 WINDOWS = (Window(40, 120), Window(40, 380))
@@ -29,7 +29,7 @@ def painted(painter, where):
 
 def phantom_head(hu):
     slices = np.stack([np.rint(255 * ((hu - w.low) / w.width).clip(0, 1)) for w in WINDOWS], axis=1)
-    return Head(slices.astype(np.uint8), WINDOWS, 64)
+    return CropSampler(slices.astype(np.uint8), WINDOWS, 64)
 
 
 def test_each_slice_stands_between_its_neighbours():
@@ -61,7 +61,7 @@ def test_a_look_alike_puts_no_blood_in_the_cavity():
 
 
 def test_the_marked_blood_is_what_brightens_in_every_window(monkeypatch):
-    monkeypatch.setattr(Head, "_finished", lambda _, stack, rng: stack)
+    monkeypatch.setattr(CropSampler, "_finished", lambda _, stack, rng: stack)
     head, rng = phantom_head(phantom()), np.random.default_rng(0)
     levels = []
     for crop in (head.with_bleed(rng) for _ in range(40)):

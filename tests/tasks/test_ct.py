@@ -16,7 +16,7 @@ RAMP = np.arange(-400, 624, dtype=np.int16).reshape(1, 32, 32)
 
 @pytest.mark.parametrize("dtype", [np.int16, np.float32])
 def test_each_channel_is_its_window(dtype):
-    data = Slices(image_size=32).cut(scan_of(RAMP.astype(dtype))).data
+    data = Slices(image_size=32).transform(scan_of(RAMP.astype(dtype))).data
     for channel, (level, width) in enumerate([(40, 80), (80, 200), (40, 380)]):
         expected = 255 * np.clip((RAMP[0] - level + width / 2) / width, 0, 1)
         np.testing.assert_allclose(data[0, channel], expected, atol=0.501)
@@ -41,19 +41,19 @@ def test_anatomy_has_one_size_whatever_the_scanner(shape, spacing):
     y, x = ((np.arange(n) - (n - 1) / 2) * mm for n, mm in zip(shape, spacing, strict=True))
     box = np.where((abs(y[:, None] - 10) < 20) & (abs(x) < 40), 80, -1000).astype(np.int16)
     task = Slices(image_size=100, field_of_view=200, windows="40/80")
-    bright = task.cut(scan_of(box[None], spacing=spacing)).data[0, 0] > 127
+    bright = task.transform(scan_of(box[None], spacing=spacing)).data[0, 0] > 127
     rows, columns = (np.flatnonzero(bright.any(axis))[[0, -1]] for axis in (1, 0))
     np.testing.assert_allclose([*rows, *columns], [45, 64, 30, 69], atol=1)
 
 
 def test_an_absurd_spacing_is_refused():
     with pytest.raises(RefusedScanError, match="Check its pixel spacing"):
-        Slices(field_of_view=250).cut(scan_of(RAMP, spacing=(0.001, 0.001)))
+        Slices(field_of_view=250).transform(scan_of(RAMP, spacing=(0.001, 0.001)))
 
 
 def test_thin_slices_are_averaged_before_the_window():
     thin = np.repeat(np.int16([-20, 20, 60, 100, 0, 0, 0, 80, 10]), 256).reshape(9, 16, 16)
-    instances = Slices(image_size=16, windows=(127.5, 255)).cut(scan_of(thin, gap=1.25))
+    instances = Slices(image_size=16, windows=(127.5, 255)).transform(scan_of(thin, gap=1.25))
     assert instances.spans.tolist() == [[0, 4], [4, 8], [8, 9]]
     assert instances.data[:, 0, 8, 8].tolist() == [40, 20, 10]
     assert "9 thin slices averaged into 3 slabs" in instances.repairs[0]
@@ -77,10 +77,10 @@ def test_slabs_hold_every_slice_once_and_bridge_no_gap(gaps):
 
 def test_open_settings_come_from_the_training_scans():
     scans = [scan_of(RAMP, spacing=(mm, mm)) for mm in (6, 7, 20)]
-    task = Slices().adapted_to(scans)
+    task = Slices().fit(scans)
     assert (task.windows, task.field_of_view) == (PAPER_WINDOWS, 230)
     shown = Window(40, 120)
-    task = Slices().adapted_to([scan_of(RAMP, window=shown, spacing=None)])
+    task = Slices().fit([scan_of(RAMP, window=shown, spacing=None)])
     assert (task.windows, task.image_window, task.field_of_view) == ((shown,), shown, None)
 
 
@@ -88,17 +88,17 @@ def test_a_picture_of_a_wide_window_gives_a_narrower_one_and_no_other():
     shown = Window(40, 120)
     picture = scan_of(RAMP.clip(-20, 100), window=shown)
     task = Slices(image_size=32, windows="40/80")
-    np.testing.assert_array_equal(task.cut(picture).data, task.cut(scan_of(RAMP)).data)
+    np.testing.assert_array_equal(task.transform(picture).data, task.transform(scan_of(RAMP)).data)
     with pytest.raises(RefusedScanError, match="shows only the window 40/120"):
-        Slices(windows="40/80+80/200").cut(picture)
+        Slices(windows="40/80+80/200").transform(picture)
 
 
 def test_pictures_of_an_unknown_window_never_mix_with_hounsfield_units():
     stored = RAMP % 200
     picture = scan_of(stored, in_hu=False)
-    task = Slices(image_size=32).adapted_to([picture])
-    np.testing.assert_array_equal(task.cut(picture).data[:, 0], stored)
+    task = Slices(image_size=32).fit([picture])
+    np.testing.assert_array_equal(task.transform(picture).data[:, 0], stored)
     with pytest.raises(RefusedScanError, match="cannot read Hounsfield units"):
-        task.cut(scan_of(RAMP))
+        task.transform(scan_of(RAMP))
     with pytest.raises(RefusedScanError, match=r"not Hounsfield units.*--image-window"):
-        Slices(windows="40/80").cut(picture)
+        Slices(windows="40/80").transform(picture)

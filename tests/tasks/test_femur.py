@@ -43,7 +43,7 @@ def test_intensity_features_match_numpy():
 def test_a_shift_by_whole_voxels_changes_nothing(tmp_path, upright, masked):
     def features(shift):
         hu, mask = (np.roll(part, shift, (0, 1, 2)) for part in (upright.hu, upright.marrow))
-        return Femur().cut(scan_of(tmp_path, hu, mask if masked else None)).data
+        return Femur().transform(scan_of(tmp_path, hu, mask if masked else None)).data
 
     np.testing.assert_allclose(features((2, -5, 7)), features((0, 0, 0)), atol=0.01)
 
@@ -54,7 +54,7 @@ def test_a_shift_by_whole_voxels_changes_nothing(tmp_path, upright, masked):
 )
 def test_features_follow_a_bone_that_is_moved_and_scanned_again(tmp_path, upright, pose, masked):
     before, after = (
-        Femur().cut(scan_of(tmp_path, bone.hu, bone.marrow if masked else None)).data
+        Femur().transform(scan_of(tmp_path, bone.hu, bone.marrow if masked else None)).data
         for bone in (upright, thighs(**pose))
     )
     np.testing.assert_array_equal(before[:, :MEAN], after[:, :MEAN])
@@ -73,24 +73,24 @@ def test_a_spot_lands_in_its_segment_and_on_its_picture(tmp_path, upright, side,
     centre = 41, 40.5, column + 2.8 * outward
     spot = np.hypot(np.hypot(y - centre[1], x - centre[2]), 2 * (z - centre[0])) < 2.2
     hu = np.where(upright.marrow, -60 + 200 * spot, upright.hu)
-    cut = Femur().cut(scan_of(tmp_path, hu))
-    best = cut.data[:, MEAN].argmax()
-    place = {name: values[best] for name, values in cut.coordinates.items()}
+    instances = Femur().transform(scan_of(tmp_path, hu))
+    best = instances.data[:, MEAN].argmax()
+    place = {name: values[best] for name, values in instances.coordinates.items()}
     assert (place["femur"], place["t"], place["phi"]) == (side, 0.75, 135)
     assert place["l"] == pytest.approx(0.5 + 40.5 / 122, abs=1 / 12)
     assert (place["row"], place["column"]) == pytest.approx(centre[1:], abs=1.5)
-    assert cut.spans[best, 0] <= 41 < cut.spans[best, 1]
-    flags = (np.arange(len(cut.data)) == best).astype(float)
-    picture = cut.picture_scores(flags).argmax()
-    assert abs(cut.picture_slices()[picture] - 41) <= 1
-    flagged = cut.overlays(flags, None)[picture] == 1
-    spot_shown = cut.pictures[picture] == round(255 * (140 + 200) / 450)
+    assert instances.spans[best, 0] <= 41 < instances.spans[best, 1]
+    flags = (np.arange(len(instances.data)) == best).astype(float)
+    picture = instances.picture_scores(flags).argmax()
+    assert abs(instances.picture_slices()[picture] - 41) <= 1
+    flagged = instances.overlays(flags, None)[picture] == 1
+    spot_shown = instances.pictures[picture] == round(255 * (140 + 200) / 450)
     assert (flagged & spot_shown).sum() >= 4
 
 
 def test_marrow_is_measured_without_the_cortex(tmp_path, upright):
     level = np.median(upright.hu[upright.marrow])
-    data = Femur().cut(scan_of(tmp_path, upright.hu)).data
+    data = Femur().transform(scan_of(tmp_path, upright.hu)).data
     assert data.shape == (2 * 12 * 2 * 4, 13)
     for ring in (0.25, 0.75):
         assert np.median(data[data[:, T] == ring, MEAN]) == pytest.approx(level, abs=5)
@@ -99,8 +99,8 @@ def test_marrow_is_measured_without_the_cortex(tmp_path, upright):
 def test_a_missing_femur_is_refused_unless_one_is_expected(tmp_path, upright):
     scan = scan_of(tmp_path, np.where(np.arange(176) < 88, upright.hu, -1000))
     with pytest.raises(RefusedScanError, match="gives 1 marrow"):
-        Femur().cut(scan)
-    assert set(Femur(femurs=1).cut(scan).coordinates["femur"]) == {"right"}
+        Femur().transform(scan)
+    assert set(Femur(femurs=1).transform(scan).coordinates["femur"]) == {"right"}
 
 
 def test_nifti_masks_fit_dicom_scans_in_any_axis_order(tmp_path):
@@ -134,7 +134,7 @@ def test_masks_that_do_not_fit_are_refused(tmp_path, upright):
     ]:
         (scan,) = with_masks(scans, save(tmp_path / "m/a.nii", values, affine).parent)
         with pytest.raises(RefusedScanError, match=reason):
-            Femur().cut(scan)
+            Femur().transform(scan)
     (tmp_path / "m/a.nii").unlink()
     with pytest.raises(BagwiseError, match="no masks"):
         with_masks(scans, tmp_path / "m")

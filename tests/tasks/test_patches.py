@@ -33,41 +33,45 @@ def test_pieces_cover_the_length_and_stay_inside(length, size, overlap):
 
 @pytest.mark.parametrize(("pixel", "thickness"), [(1.25, 5), (2, 1), (1, 2.5), (1.25, 8)])
 def test_patches_are_in_millimetres_whatever_the_voxels(tmp_path, pixel, thickness):
-    cut = TASK.cut(phantom(tmp_path, pixel, thickness))
-    assert cut.data.shape[1:] == (1, 8, 16, 16)
-    ball = (cut.data[:, 0] - 26.0).clip(0) / (255 - 26)
+    instances = TASK.transform(phantom(tmp_path, pixel, thickness))
+    assert instances.data.shape[1:] == (1, 8, 16, 16)
+    ball = (instances.data[:, 0] - 26.0).clip(0) / (255 - 26)
     best = ball.sum(axis=(1, 2, 3)).argmax()
     assert ball[best].sum() * 5 * 2.5**2 == pytest.approx(4 / 3 * np.pi * 8**3, rel=0.3)
     offsets = np.indices((8, 16, 16)).reshape(3, -1) @ ball[best].ravel() / ball[best].sum()
-    centre = [cut.coordinates[name][best] for name in ("z_mm", "y_mm", "x_mm")]
+    centre = [instances.coordinates[name][best] for name in ("z_mm", "y_mm", "x_mm")]
     found = centre + (offsets - [3.5, 7.5, 7.5]) * [5, 2.5, 2.5]
     np.testing.assert_allclose(found, CENTRE, atol=1.5)
-    first, stop = cut.spans[best]
+    first, stop = instances.spans[best]
     assert first <= CENTRE[0] / thickness < stop
     assert (stop - first) * thickness == pytest.approx(40, abs=8)
 
 
 def test_scores_are_painted_where_the_patch_lies(tmp_path):
-    cut = TASK.cut(phantom(tmp_path, 1.25, 5))
-    best = cut.data.reshape(len(cut.data), -1).astype(int).clip(26).sum(axis=1).argmax()
-    scores = np.where(np.arange(len(cut.data)) == best, 0.9, 0.1)
-    painted = cut.overlays(scores, None).repeat(2, axis=1).repeat(2, axis=2)
-    assert painted[cut.pictures == 255] == pytest.approx(0.9)
+    instances = TASK.transform(phantom(tmp_path, 1.25, 5))
+    best = instances.data.reshape(len(instances.data), -1).astype(int).clip(26).sum(axis=1).argmax()
+    scores = np.where(np.arange(len(instances.data)) == best, 0.9, 0.1)
+    painted = instances.overlays(scores, None).repeat(2, axis=1).repeat(2, axis=2)
+    assert painted[instances.pictures == 255] == pytest.approx(0.9)
     assert (painted > 0.5).sum() == 8 * 32 * 32
-    assert np.flatnonzero(cut.picture_scores(scores) > 0.5).tolist() == [*range(*cut.spans[best])]
+    assert np.flatnonzero(instances.picture_scores(scores) > 0.5).tolist() == [
+        *range(*instances.spans[best])
+    ]
 
 
 def test_air_is_left_out_and_all_else_is_covered(tmp_path):
     task = TASK.model_copy(update={"patch_size": 20.0})
-    cut = task.cut(phantom(tmp_path, 1.25, 5))
-    painted = cut.overlays(np.ones(len(cut.data)), None).repeat(2, axis=1).repeat(2, axis=2)
-    assert painted[cut.pictures > 0].all()
+    instances = task.transform(phantom(tmp_path, 1.25, 5))
+    painted = (
+        instances.overlays(np.ones(len(instances.data)), None).repeat(2, axis=1).repeat(2, axis=2)
+    )
+    assert painted[instances.pictures > 0].all()
     assert not painted[:, 0, 0].any()
 
 
 def test_unusable_settings_and_scans_are_named(tmp_path):
     scan = phantom(tmp_path, 2, 5)
     with pytest.raises(BagwiseError, match="smaller patch_size"):
-        Patches(patch_size=200).cut(scan)
+        Patches(patch_size=200).transform(scan)
     with pytest.raises(RefusedScanError, match="all black"):
-        Patches(windows="1000/100").cut(scan)
+        Patches(windows="1000/100").transform(scan)

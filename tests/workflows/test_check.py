@@ -143,7 +143,7 @@ def test_thin_finer_prone_slices_give_the_instances_of_the_usual_scan(tmp_path):
     )
     tags |= {"PixelSpacing": [2.5, 2.5], "ImagePositionPatient": lambda n: [0, 0, n]}
     write_series(tmp_path / "thin", thin, SliceThickness=1, **tags)
-    usual, averaged = (task.cut(only_scan(tmp_path / name)) for name in ("usual", "thin"))
+    usual, averaged = (task.transform(only_scan(tmp_path / name)) for name in ("usual", "thin"))
     assert_allclose(averaged.data, usual.data.astype(int), atol=1)
     assert_array_equal(averaged.spans, [[5 * n, 5 * n + 5] for n in range(6)])
 

@@ -8,13 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 import numpy as np
 
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.memory import within_memory
 from bagwise.io.scan import Scan
-from bagwise.tasks.base import Task
+from bagwise.tasks.base import Instances, Task
 from bagwise.utils.files import atomic_path, cache_folder, remove_abandoned, write_atomically
 from bagwise.utils.hashing import cache_key
 from bagwise.utils.parallel import parallel_map
@@ -26,6 +27,10 @@ def digest(instances: np.ndarray) -> str:
     """A short one-way name for a bag's content, to know duplicates and training scans by."""
     sample = instances[..., ::4, :] if instances.ndim > 2 else instances
     return hashlib.sha256(np.ascontiguousarray(sample).data).hexdigest()[:16]
+
+
+def scan_digest(instances: Instances) -> str:
+    return digest(instances.data if instances.digested is None else instances.digested)
 
 
 @dataclass(frozen=True)
@@ -41,11 +46,11 @@ class CachedBag:
     out_of_scope: bool
 
     def load(self) -> np.ndarray:
-        """The instances, mapped from disk; cut again if they were evicted or never fitted in."""
+        """The instances, mapped from disk; made again if they were evicted or never fitted in."""
         try:
             return np.load(self.path, mmap_mode="r")
         except (OSError, ValueError, EOFError):
-            return self.task.cut(self.scan).bag
+            return self.task.transform(self.scan).bag
 
 
 @dataclass(frozen=True)
@@ -77,19 +82,19 @@ def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedSc
 
     def entry(job: tuple[Scan, Path]) -> CachedBag | RefusedScanError:
         scan, path = job
-        if reason := scan.refusal or task.objection(scan):
+        if reason := scan.refusal or task.rejection_reason(scan):
             return RefusedScanError(reason)
         if summary := _intact_summary(path):
             shape, *facts = json.loads(summary)
             return CachedBag(scan, task, path, tuple(shape), *facts)
         try:
             with within_memory():
-                instances = task.cut(scan)
+                instances = task.transform(scan)
         except RefusedScanError as error:
             return RefusedScanError(str(error))
         data, facts = (
             instances.bag,
-            [digest(instances.data), instances.doubt, instances.out_of_scope],
+            [scan_digest(instances), instances.warning, instances.out_of_scope],
         )
         if space.reserve(data.nbytes):
             _store(path, data, json.dumps([data.shape, *facts]))
@@ -126,7 +131,8 @@ def _checksum(path: Path, summary: str) -> int:
     # Several times as fast as zlib's, which matters since each run checks all its entries.
     from imagecodecs import deflate_crc32
 
-    return deflate_crc32(np.memmap(path, np.uint8, "r"), deflate_crc32(summary.encode()))
+    content: Any = np.memmap(path, np.uint8, "r")
+    return deflate_crc32(content, deflate_crc32(summary.encode()))
 
 
 def cached_bags(scans: Sequence[Scan], task: Task) -> CachedBags:

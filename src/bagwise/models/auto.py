@@ -15,7 +15,7 @@ from bagwise.models.registry import make_model
 from bagwise.models.settings import Count
 from bagwise.stats.calibration import Calibration, can_calibrate
 from bagwise.tasks.base import Task
-from bagwise.tasks.registry import TASK_NAMES
+from bagwise.tasks.registry import task_names
 from bagwise.utils.parallel import parallel_map
 
 SHORT_LIST: dict[str, tuple[str, dict[str, Any]]] = {
@@ -57,7 +57,7 @@ class Auto(BagClassifier):
         if self.task is None:
             raise BagwiseError(
                 "The best model for images depends on the task. Name it with --task, or with "
-                f"make_model('auto', task=...) in Python: {', '.join(TASK_NAMES)}."
+                f"make_model('auto', task=...) in Python: {', '.join(task_names())}."
             )
         return super()._unfitted_task()
 

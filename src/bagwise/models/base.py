@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
 from bagwise.bags import Bags
-from bagwise.data.cache import digest
+from bagwise.data.cache import digest, scan_digest
 from bagwise.data.dataset import Dataset
 from bagwise.data.inputs import Bag, features_of_shape, listed_bags, scan_warning, scans_in
 from bagwise.data.labels import Label
@@ -96,7 +96,7 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
 
     def task_for(self, scans: Sequence[Scan]) -> Task:
         """The preprocessing that `fit` would use, fitted to these scans."""
-        return self._unfitted_task().adapted_to([scan for scan in scans if not scan.refusal])
+        return self._unfitted_task().fit([scan for scan in scans if not scan.refusal])
 
     def _unfitted_task(self) -> Task:
         kind = task_class(self.task or DEFAULT_TASK)
@@ -171,7 +171,7 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         if kind is not type(data.task):
             return False
         ours = task_with(kind, data.task.model_dump() | self._task_settings())
-        return ours == data.task or ours.adapted_to(data.scans) == data.task.adapted_to(data.scans)
+        return ours == data.task or ours.fit(data.scans) == data.task.fit(data.scans)
 
     def fit_uncalibrated(self, data: Dataset) -> Self:
         """`fit` without its checks and calibration, for a model that is a part of another."""
@@ -283,11 +283,11 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
             scores=instances.padded(output.scores),
             attention=None if output.attention is None else instances.padded(output.attention),
             heatmaps=None if output.heatmaps is None else instances.padded(output.heatmaps),
-            warning=scan_warning(bag, instances.doubt) or self._ood_warning(instances.bag),
+            warning=scan_warning(bag, instances.warning) or self._ood_warning(instances.bag),
             out_of_scope=instances.out_of_scope,
         )
         return replace(
-            self._predictions([output], [digest(instances.data)])[0],
+            self._predictions([output], [scan_digest(instances)])[0],
             sources=bag.sources,
             spans=instances.spans,
             coordinates=instances.coordinates,
@@ -347,21 +347,25 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
                 "This model was trained on feature bags, so it cannot read scans. "
                 "Give it features made in the same way, for instance by `bagwise embed`."
             )
-        if reason := scan.refusal or self.task_.objection(scan):
+        if reason := scan.refusal or self.task_.rejection_reason(scan):
             raise RefusedScanError(reason)
-        return self.task_.cut(scan)
+        return self.task_.transform(scan)
 
-    def instances_of(self, bag: Bag) -> np.ndarray:
-        """What the model sees of a scan, or an array checked against the training bags."""
+    def checked_features(self, bag: np.ndarray) -> np.ndarray:
+        """A feature bag, checked against the training bags and in the order of their features."""
         self._require_fitted()
-        if isinstance(bag, Scan):
-            return self.preprocess(bag).bag
         listed, _ = listed_bags([bag], self.feature_names_)
         return features_of_shape(listed, self.instance_shape_)[0]
 
     def embed(self, bag: Bag) -> np.ndarray:
-        """`(instances, features)`: a neural model's features, and else those that it was given."""
-        return self.embed_instances(self.instances_of(bag))
+        """`(instances, features)`: a neural model's features, and else those that it was given.
+
+        A scan has a row for each of its `instance_scores`, also for slices that do not count.
+        """
+        instances = (
+            self.preprocess(bag).data if isinstance(bag, Scan) else self.checked_features(bag)
+        )
+        return self.embed_instances(instances)
 
     def embed_instances(self, instances: np.ndarray) -> np.ndarray:
         """`embed` for a bag that is already preprocessed and checked."""

@@ -1,5 +1,6 @@
 """Model files of earlier formats, brought up to the current one as they are read."""
 
+from bagwise.tasks.registry import task_class
 from bagwise.utils.state import State
 
 # In format 1 every neural model had `alpha`. Without a GP it only scaled the loss.
@@ -15,6 +16,11 @@ def migrate(state: State, version: int) -> State:
 def _from_format_1(old: State) -> State:
     state = _renamed(old, outputs="labels", decision="calibration")
     name, settings, learned = state["name"], dict(state["settings"]), state["learned"]
+    if preprocessing := state["preprocessing"]:
+        of_format_1 = task_class(preprocessing["task"]).format_1_settings
+        state["preprocessing"] = preprocessing | {
+            "settings": {**preprocessing["settings"], **of_format_1}
+        }
     if name not in _WITH_KL_TERM:
         settings.pop("alpha", None)
     if name == "wildcat":

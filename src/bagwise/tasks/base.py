@@ -1,4 +1,4 @@
-"""What every task is: a way to cut a scan into instances."""
+"""What every task is: a way to turn a scan into instances."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -13,10 +13,12 @@ from bagwise.io.preference import SeriesPreference
 from bagwise.io.scan import Scan
 from bagwise.utils.files import PathLike
 
+DEFINED_TASKS: dict[str, "type[Task]"] = {}
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Instances:
-    """One scan, cut up.
+    """One scan, preprocessed.
 
     Attributes:
         data: uint8 `(instances, channels, rows, columns)` for images, uint8
@@ -29,9 +31,10 @@ class Instances:
             for colour.
         repairs: What was put right or resampled on the way, beyond `Scan.repairs`.
         relevant: The instances that a model sees. The others, such as slices of air, score 0.
-        doubt: Why a negative result could not be trusted, and what to do, in whole sentences.
+        warning: Why a negative result could not be trusted, and what to do, in whole sentences.
         out_of_scope: The scan does not show the task's anatomy, so a positive result could not
             be trusted either.
+        digested: What a model knows a training scan by, if that is not `data`.
     """
 
     data: np.ndarray
@@ -40,8 +43,9 @@ class Instances:
     coordinates: Mapping[str, np.ndarray] = field(default_factory=dict)
     repairs: tuple[str, ...] = ()
     relevant: slice = field(default_factory=lambda: slice(None))
-    doubt: str | None = None
+    warning: str | None = None
     out_of_scope: bool = False
+    digested: np.ndarray | None = None
 
     @property
     def bag(self) -> np.ndarray:
@@ -68,7 +72,10 @@ class Instances:
 
 
 class Task(BaseModel):
-    """Preprocessing. Its fields are settings: stored with a model, and part of the cache key."""
+    """Preprocessing. Its fields are settings: stored with a model, and part of the cache key.
+
+    A subclass with a `name` of its own is a task that every command takes, once it is imported.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -84,6 +91,13 @@ class Task(BaseModel):
     uses_masks: ClassVar[bool] = False
     # Settings that make `check` quick without changing which scans are usable.
     preview_settings: ClassVar[Mapping[str, Any]] = {}
+    # Settings that a model file of format 1 implies.
+    format_1_settings: ClassVar[Mapping[str, Any]] = {}
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if "name" in vars(cls):
+            DEFINED_TASKS[cls.name] = cls
 
     @classmethod
     def read_scans(
@@ -96,8 +110,8 @@ class Task(BaseModel):
             path, image_window=image_window, series=series, preference=cls.series_preference
         )
 
-    def adapted_to(self, scans: Sequence[Scan]) -> Self:
-        """Settle, from the training scans' headers, the settings that were left open."""
+    def fit(self, scans: Sequence[Scan]) -> Self:
+        """A copy whose open settings are settled from the training scans' headers."""
         return self
 
     @classmethod
@@ -106,10 +120,10 @@ class Task(BaseModel):
         return cls.sheet_conventions.names_any(column)
 
     @classmethod
-    def objection(cls, scan: Scan) -> str | None:
+    def rejection_reason(cls, scan: Scan) -> str | None:
         """Why this task refuses a scan that can be read, judged from its headers."""
         return None
 
     @abstractmethod
-    def cut(self, scan: Scan) -> Instances:
-        """Read and cut one scan, or raise `RefusedScanError`."""
+    def transform(self, scan: Scan) -> Instances:
+        """Read and preprocess one scan, or raise `RefusedScanError`."""

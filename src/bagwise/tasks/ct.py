@@ -59,7 +59,7 @@ class Slices(Task):
     slice_thickness: Millimetres = 5.0
     image_window: Window | None = None
 
-    def adapted_to(self, scans: Sequence[Scan]) -> Self:
+    def fit(self, scans: Sequence[Scan]) -> Self:
         shown = sorted({scan.image_window for scan in scans if scan.image_window})
         windows, field = self.windows, self.field_of_view
         if windows is None:
@@ -77,7 +77,7 @@ class Slices(Task):
             return self.default_windows
         return self.default_windows if first[1].in_hu else ()
 
-    def cut(self, scan: Scan) -> Instances:
+    def transform(self, scan: Scan) -> Instances:
         return self._without_blank_slabs(scan, scan.read())
 
     def _without_blank_slabs(self, scan: Scan, volume: Volume) -> Instances:
@@ -102,13 +102,13 @@ class Slices(Task):
                 f"{len(volume.pixels)} thin slices averaged into {len(spans)} slabs of about "
                 f"{self.slice_thickness:g} mm"
             )
-        frame = self._frame(scan, dataclasses.replace(volume, pixels=volume.pixels[region]))
+        viewport = self._viewport(scan, dataclasses.replace(volume, pixels=volume.pixels[region]))
         size = self.image_size
         data = np.empty((len(spans), size, size, len(windows)), dtype=np.uint8)
         for instance, (start, stop) in zip(data, spans, strict=True):
             slab = volume.pixels[start:stop]
             image = slab[0] if len(slab) == 1 else slab.mean(axis=0, dtype=np.float32)
-            instance[:] = frame.apply([shade(image, window) for window in windows], size)
+            instance[:] = viewport.apply([apply_window(image, window) for window in windows], size)
         return Instances(
             data=data.transpose(0, 3, 1, 2),
             spans=spans,
@@ -138,7 +138,7 @@ class Slices(Task):
             )
         return windows
 
-    def _frame(self, scan: Scan, volume: Volume) -> "Frame":
+    def _viewport(self, scan: Scan, volume: Volume) -> "Viewport":
         shape = np.array(volume.pixels.shape[1:])
         spacing = np.array(scan.spacing or (1.0, 1.0))
         known = scan.spacing and self.field_of_view
@@ -154,20 +154,20 @@ class Slices(Task):
         if (spare > 0).any():
             wanted = np.rint(self._centre(volume) - extent / 2).astype(int)
             corner = np.where(spare > 0, np.clip(wanted, 0, np.maximum(spare, 0)), corner)
-        return Frame(corner, extent)
+        return Viewport(corner, extent)
 
     def _centre(self, volume: Volume) -> np.ndarray:
         """The pixel to keep in the middle when the source is wider than the field of view."""
         return np.array(volume.pixels.shape[1:]) / 2
 
 
-def shade(image: np.ndarray, window: Window) -> np.ndarray:
+def apply_window(image: np.ndarray, window: Window) -> np.ndarray:
     """One slice through a window, as uint8."""
     gain = 255 / window.width
     return cv2.addWeighted(image, gain, image, 0, -window.low * gain, dtype=cv2.CV_8U)
 
 
-class Frame:
+class Viewport:
     """A rectangle of a slice, in its pixels, which may reach past the edges into black."""
 
     def __init__(self, corner: np.ndarray, extent: np.ndarray) -> None:

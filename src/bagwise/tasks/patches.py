@@ -70,17 +70,17 @@ class Patches(Slices):
     overlap: Annotated[float, Field(ge=0, le=0.75)] = 0.25
 
     @classmethod
-    def objection(cls, scan: Scan) -> str | None:
+    def rejection_reason(cls, scan: Scan) -> str | None:
         if not has_voxel_size(scan):
             return "Patches need a DICOM or NIfTI volume with its voxel size. Use --task ct."
         return None
 
-    def cut(self, scan: Scan) -> Cubes:
-        if reason := scan.refusal or self.objection(scan):
+    def transform(self, scan: Scan) -> Cubes:
+        if reason := scan.refusal or self.rejection_reason(scan):
             raise RefusedScanError(reason)
         if self.field_of_view is None:
             scan.read()
-            return self.adapted_to([scan]).cut(scan)
+            return self.fit([scan]).transform(scan)
         if self.patch_size > self.field_of_view:
             raise BagwiseError(
                 f"A patch of {self.patch_size:g} mm is wider than the field of view of "
@@ -97,7 +97,7 @@ class Patches(Slices):
         if count * side**2 / (1 - self.overlap) ** 3 > _MOST_VOXELS:
             raise RefusedScanError("Its patches would take over 1 GB a window. Raise voxel_size.")
         heights = (positions[0] + positions[-1]) / 2 + layer * (np.arange(count) - (count - 1) / 2)
-        slabs = super().cut(scan)
+        slabs = super().transform(scan)
         centres = positions[slabs.spans - [0, 1]].mean(axis=1)
         places = np.interp(heights, centres, np.arange(len(centres)))
         volume = _resampled(slabs.data, places, side)

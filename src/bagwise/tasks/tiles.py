@@ -72,21 +72,21 @@ class Tiles(Task):
     ) -> Sequence[Scan]:
         return read_slides(path)
 
-    def adapted_to(self, scans: Sequence[Scan]) -> Self:
+    def fit(self, scans: Sequence[Scan]) -> Self:
         stated = [1000 * scan.spacing[0] for scan in scans if scan.spacing]
         if self.microns or not stated:
             return self
         return self.model_copy(update={"microns": round(float(np.median(stated)), 4)})
 
     @classmethod
-    def objection(cls, scan: Scan) -> str | None:
+    def rejection_reason(cls, scan: Scan) -> str | None:
         if isinstance(scan, Slide):
             return None
         return "The tiles task needs an RGB image. Read it with bagwise.read_slides."
 
-    def cut(self, scan: Scan) -> SlideTiles:
+    def transform(self, scan: Scan) -> SlideTiles:
         if scan.refusal or not isinstance(scan, Slide):
-            raise RefusedScanError(scan.refusal or self.objection(scan))
+            raise RefusedScanError(scan.refusal or self.rejection_reason(scan))
         side = float(self.tile_size)
         if self.microns and scan.spacing:
             side *= self.microns / (1000 * scan.spacing[0])

@@ -48,7 +48,7 @@ class _Look(NamedTuple):
 
     refusal: str | None = None
     repairs: tuple[str, ...] = ()
-    doubt: str | None = None
+    warning: str | None = None
     digest: str | None = None
     thumbnail: str | None = None
     untrainable: str | None = None
@@ -118,7 +118,7 @@ def check(
 def _look_at_scans(scans: Sequence[Scan], task_name: str, scheduler: str | None) -> list[_Look]:
     kind = task_class(task_name)
     unsettled = kind(**kind.preview_settings)
-    task = unsettled.adapted_to([scan for scan in scans if not scan.refusal])
+    task = unsettled.fit([scan for scan in scans if not scan.refusal])
     size = _THUMBNAIL if len(scans) <= _MOST_AT_FULL_SIZE else _THUMBNAIL // 2
     with cluster(scheduler):
         return list(
@@ -132,20 +132,22 @@ def _look_in_cohort(task: Task, unsettled: Task, size: int, scan: Scan) -> _Look
     look = _look(task, size, scan)
     if not (look.refusal and isinstance(scan, PictureScan)) or scan.refusal:
         return look
-    alone = _look(unsettled.adapted_to([scan]), size, scan)
+    alone = _look(unsettled.fit([scan]), size, scan)
     return look if alone.refusal else alone._replace(untrainable=look.refusal)
 
 
 def _look(task: Task, size: int, scan: Scan) -> _Look:
-    if reason := scan.refusal or task.objection(scan):
+    if reason := scan.refusal or task.rejection_reason(scan):
         return _Look(refusal=reason)
     try:
         with within_memory():
-            cut = task.cut(scan)
+            instances = task.transform(scan)
     except RefusedScanError as error:
         return _Look(refusal=str(error))
-    thumbnail = data_uri(np.ascontiguousarray(cut.pictures[len(cut.pictures) // 2]), largest=size)
-    return _Look(None, cut.repairs, cut.doubt, digest(cut.data), thumbnail)
+    thumbnail = data_uri(
+        np.ascontiguousarray(instances.pictures[len(instances.pictures) // 2]), largest=size
+    )
+    return _Look(None, instances.repairs, instances.warning, digest(instances.data), thumbnail)
 
 
 def _findings(
@@ -230,9 +232,9 @@ def _checked(data: Data, bag: int, look: _Look, remarks: _Remarks) -> CheckedSca
         note = " ".join(remarks.about(bag))
         return CheckedScan(id=data.ids[bag], status="ok", slices=len(scan), label=label, note=note)
     status, note = verdict(scan, look.refusal, look.repairs)
-    doubt = look.doubt and f"Unfamiliar: {look.doubt}."
+    warning = look.warning and f"Unfamiliar: {look.warning}."
     untrainable = look.untrainable and f"Not for training beside the others. {look.untrainable}"
-    more = [] if status == "refused" else [doubt, untrainable, *remarks.about(bag)]
+    more = [] if status == "refused" else [warning, untrainable, *remarks.about(bag)]
     return CheckedScan(
         id=scan.id,
         status=status,

@@ -15,7 +15,7 @@ from bagwise.io.features import is_feature_data
 from bagwise.io.identifiers import Identity
 from bagwise.io.pictures.scan import PictureScan
 from bagwise.tasks.base import Task
-from bagwise.tasks.registry import TASK_NAMES, task_class, task_named_by
+from bagwise.tasks.registry import task_class, task_named_by, task_names
 from bagwise.utils.files import PathLike
 from bagwise.utils.text import some_of
 from bagwise.workflows.data import Data
@@ -237,10 +237,10 @@ def cohort_of(source: Data, joined: "JoinedLabels", sheet: PathLike, task: str |
         if task is None:
             raise BagwiseError(
                 f"The label column {joined.names[0]!r} does not tell what these images show. "
-                f"Choose with --task: {', '.join(TASK_NAMES)}."
+                f"Choose with --task: {', '.join(task_names())}."
             )
-        objection = task_class(task).objection
-        refused = {s.id: why for s in source.bags if (why := s.refusal or objection(s))}
+        rejection_reason = task_class(task).rejection_reason
+        refused = {s.id: why for s in source.bags if (why := s.refusal or rejection_reason(s))}
     identities = [source.identities[bag] for bag in joined.bags]
     groups = patient_groups(identities, joined.groups)
     return Cohort(

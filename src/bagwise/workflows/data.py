@@ -8,7 +8,7 @@ from typing import Any
 from bagwise.errors import BagwiseError
 from bagwise.io.features import FeatureBags, is_feature_data, read_bags
 from bagwise.io.identifiers import Identity
-from bagwise.tasks.registry import TASK_NAMES, task_class
+from bagwise.tasks.registry import task_class, task_names
 from bagwise.utils.files import PathLike
 from bagwise.workflows.options import Reading
 
@@ -68,7 +68,7 @@ def read_data(
         notes.append(f"Files that belong to no scan and were skipped: {skipped:,}.")
     if reading.masks is not None:
         if not (task and task_class(task).uses_masks):
-            tasks = " or ".join(name for name in TASK_NAMES if task_class(name).uses_masks)
+            tasks = " or ".join(name for name in task_names() if task_class(name).uses_masks)
             raise BagwiseError(
                 f"Only --task {tasks} uses masks. Name that task, or give no --masks."
             )

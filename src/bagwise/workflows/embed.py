@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bagwise.data.cache import digest
+from bagwise.data.cache import digest, scan_digest
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.features import check_destination, write_bags
 from bagwise.io.features.bags import label_text
@@ -119,10 +119,11 @@ def _features(model: BagClassifier, bag: Scan | np.ndarray) -> tuple[np.ndarray,
     """A bag's features and whether the model was trained on it; or why it is refused."""
     if isinstance(bag, Scan) and bag.incomplete:
         return "Slices are missing, and a feature bag could not show that. Export it again."
+    if not isinstance(bag, Scan):
+        features = model.checked_features(bag)
+        return model.embed_instances(features), digest(features) in model.training_digests_
     try:
-        instances = model.preprocess(bag) if isinstance(bag, Scan) else None
+        instances = model.preprocess(bag)
     except RefusedScanError as error:
         return str(error)
-    seen = instances.bag if instances else model.instances_of(bag)
-    was_trained_on = digest(instances.data if instances else seen) in model.training_digests_
-    return model.embed_instances(seen), was_trained_on
+    return model.embed_instances(instances.bag), scan_digest(instances) in model.training_digests_

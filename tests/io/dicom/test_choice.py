@@ -90,8 +90,8 @@ def test_a_contrast_only_study_is_refused_for_hemorrhage_alone(tmp_path, tags):
     write_series(tmp_path, **tags)
     write_series(tmp_path, heights=[0], series=1, SeriesDescription="PreMonitoring")
     scan = only_scan(tmp_path)
-    assert "contrast" in task_class("hemorrhage").objection(scan)
-    assert task_class("ct").objection(scan) is None
+    assert "contrast" in task_class("hemorrhage").rejection_reason(scan)
+    assert task_class("ct").rejection_reason(scan) is None
 
 
 @pytest.mark.parametrize("wanted", ["3", 3, "bone", make_uid("a", 3), {"study": "3"}])
@@ -175,7 +175,7 @@ def test_a_named_series_is_read_whatever_speaks_against_it(tmp_path, tags):
     write_series(tmp_path, HU, series=3, **tags)
     scan = only_scan(tmp_path, series=3)
     assert sorted(scan.pixels().ravel()) == sorted(HU.ravel())
-    assert task_class("hemorrhage").objection(scan) is None
+    assert task_class("hemorrhage").rejection_reason(scan) is None
     assert "--series names it" in scan.repairs[0]
     assert not scan.incomplete
 

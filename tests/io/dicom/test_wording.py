@@ -49,7 +49,7 @@ def test_contrast_is_known_in_any_wording(tmp_path, keyword, texts, refused):
     for n, text in enumerate(texts):
         tags = {keyword: text, "SpecificCharacterSet": "ISO_IR 192"}
         write_series(tmp_path / str(n), phantom(1), **tags)
-        if bool(task_class("hemorrhage").objection(only_scan(tmp_path / str(n)))) != refused:
+        if bool(task_class("hemorrhage").rejection_reason(only_scan(tmp_path / str(n)))) != refused:
             wrong.append(text)
     assert wrong == []
 

@@ -58,7 +58,7 @@ def two_findings(count, seed):
 def test_the_papers_models_have_its_parameter_counts(name, published):
     model = make_model(name)
     model.task_ = model.task_for(head_scans([0])[0])
-    model.instance_shape_ = model.task_.cut(head_scans([0])[0][0]).data.shape[1:]
+    model.instance_shape_ = model.task_.transform(head_scans([0])[0][0]).data.shape[1:]
     assert model.instance_shape_ == (3, 512, 512)
     network = model._build_network(outputs=1, member=0)
     learned = sum(

@@ -15,7 +15,7 @@ from torch.nn.functional import avg_pool2d, max_pool2d, softplus
 from bagwise.io.window import Window
 from bagwise.nn.encoders.evidence import STRIDE
 from bagwise.nn.network import Network
-from bagwise.tasks.hemorrhage.crops import Crop, Head
+from bagwise.tasks.hemorrhage.crops import Crop, CropSampler
 from bagwise.training.recipes import MicroBatch, Recipe
 
 SCANS_PER_EPOCH = 64
@@ -62,7 +62,7 @@ class BleedRecipe(Recipe[CropBatch]):
     windows: tuple[Window, ...]
     steps_per_scan: int
     simulate: bool
-    _heads: dict[int, Head] = field(default_factory=dict)
+    _heads: dict[int, CropSampler] = field(default_factory=dict)
 
     def initialize(self, network: Network, rng: np.random.Generator) -> None:
         """An untrained map's scores are all alike, so the GP starts on the range they will have."""
@@ -93,7 +93,7 @@ class BleedRecipe(Recipe[CropBatch]):
         if self.simulate and epoch < int(_SIMULATION_ONLY * self.epochs):
             positives = []
         self._heads = {
-            bag: self._heads.get(bag) or Head(self.data.bags[bag], self.windows, _CROP_SIDE)
+            bag: self._heads.get(bag) or CropSampler(self.data.bags[bag], self.windows, _CROP_SIDE)
             for bag in negatives + positives
         }
         suspects = {

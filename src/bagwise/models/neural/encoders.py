@@ -113,8 +113,8 @@ class _Encoded(Task):
     key: str
     _parts: tuple[Task, Encoder] = PrivateAttr()
 
-    def cut(self, scan: Scan) -> Instances:
+    def transform(self, scan: Scan) -> Instances:
         task, encoder = self._parts
-        instances = task.cut(scan)
+        instances = task.transform(scan)
         features = features_of(encoder, instances.bag)
         return dataclasses.replace(instances, data=features, relevant=slice(None))

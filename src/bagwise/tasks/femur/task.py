@@ -12,7 +12,7 @@ from bagwise.io.masks import MaskedScan
 from bagwise.io.scan import Scan
 from bagwise.io.window import Window
 from bagwise.tasks.base import Instances, Task
-from bagwise.tasks.ct import shade
+from bagwise.tasks.ct import apply_window
 from bagwise.tasks.femur.marrow import SHORTEST_CAVITY, Cavity, Voxels, enclosed_by_bone, long_parts
 from bagwise.tasks.grid import has_voxel_size
 
@@ -70,13 +70,13 @@ class Femur(Task):
     femurs: Annotated[int, Field(ge=1, le=2)] = 2
 
     @classmethod
-    def objection(cls, scan: Scan) -> str | None:
+    def rejection_reason(cls, scan: Scan) -> str | None:
         if not has_voxel_size(scan):
             return "The femur task needs a DICOM or NIfTI volume with its voxel size."
         return None
 
-    def cut(self, scan: Scan) -> Segments:
-        if reason := scan.refusal or self.objection(scan):
+    def transform(self, scan: Scan) -> Segments:
+        if reason := scan.refusal or self.rejection_reason(scan):
             raise RefusedScanError(reason)
         assert scan.spacing is not None
         volume = scan.read()
@@ -96,7 +96,7 @@ class Femur(Task):
         return Segments(
             data=np.column_stack([places, intensity_features(values)]).astype(np.float32),
             spans=np.column_stack([covered.min(axis=1), covered.max(axis=1) + 1]),
-            pictures=np.array([shade(image, _SHOWN) for image in hu[slices][box]]),
+            pictures=np.array([apply_window(image, _SHOWN) for image in hu[slices][box]]),
             coordinates={"femur": np.repeat(sides, np.prod(self._counts))}
             | dict(zip(("l", "t", "phi"), places.round(3).T, strict=True))
             | {"row": row, "column": column},

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from bagwise.io.window import Window
-from bagwise.tasks.ct import shade as apply_window
+from bagwise.tasks.ct import apply_window
 from bagwise.tasks.hemorrhage.cranium import Tissues, disc
 
 PIXEL_MM = 2.0

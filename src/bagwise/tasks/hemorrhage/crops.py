@@ -35,7 +35,7 @@ class Crop(NamedTuple):
 
 
 @dataclass(eq=False)
-class Head:
+class CropSampler:
     """One scan's uint8 `(slices, channels, rows, columns)`, to take crops of `side` from."""
 
     slices: np.ndarray

@@ -23,6 +23,10 @@ class Hemorrhage(Slices):
     """As `Slices`, centred on the head. Only the slices that hold brain reach a model.
 
     Contrast studies are refused. Part of a head, streaks and motion rule out a negative result.
+
+    Attributes:
+        whole_scan_digest: Set for models of file format 1, which know their training scans by
+            instances that were centred and averaged without regard to the brain.
     """
 
     name: ClassVar[str] = "hemorrhage"
@@ -31,16 +35,18 @@ class Hemorrhage(Slices):
     sheet_conventions: ClassVar[HemorrhageSheets] = HemorrhageSheets()
     default_model: ClassVar[str] = "bleed-net"
     default_settings: ClassVar = {}
+    format_1_settings: ClassVar = {"whole_scan_digest": True}
 
     field_of_view: Millimetres = 250.0
+    whole_scan_digest: bool = False
 
     @classmethod
-    def objection(cls, scan: Scan) -> str | None:
+    def rejection_reason(cls, scan: Scan) -> str | None:
         if scan.contrast and not scan.series_requested:
             return "Its only usable series was taken with contrast, which looks like blood."
         return None
 
-    def cut(self, scan: Scan) -> Instances:
+    def transform(self, scan: Scan) -> Instances:
         volume = scan.read()
         self._usable_windows(volume)
         if not volume.in_hu:
@@ -53,8 +59,11 @@ class Hemorrhage(Slices):
         brain = find_brain((resampled(image, spacing) for image in volume.pixels), heights, window)
         if brain is None:
             instances = self._without_blank_slabs(scan, volume)
-            return dataclasses.replace(instances, doubt=_NO_BRAIN, out_of_scope=True)
+            return dataclasses.replace(instances, warning=_NO_BRAIN, out_of_scope=True)
         instances = self._slabs(scan, volume, brain.slices)
+        if self.whole_scan_digest and scan.spacing:
+            whole = self._slabs(scan, volume, slice(None))
+            instances = dataclasses.replace(instances, digested=whole.data)
         spans = instances.spans[instances.relevant]
         slabs = [
             np.array(
@@ -64,7 +73,7 @@ class Hemorrhage(Slices):
         ]
         masks = brain.masks[(spans.sum(axis=1) - 1) // 2 - brain.slices.start]
         warnings = [_missing_ends(brain), find_artifact(slabs, masks)]
-        return dataclasses.replace(instances, doubt=" ".join(filter(None, warnings)) or None)
+        return dataclasses.replace(instances, warning=" ".join(filter(None, warnings)) or None)
 
     def _centre(self, volume: Volume) -> np.ndarray:
         """The middle of the brain-like tissue in the upper half, clear of the face and table."""
