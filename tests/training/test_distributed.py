@@ -85,7 +85,7 @@ def test_a_bleed_nets_step_is_that_of_one_process_with_both_batches(folder, monk
 
 def test_one_process_writes_and_both_resume(folder):
     first, second = ({path.name for path in (folder / rank).iterdir()} for rank in "01")
-    assert first - second == {"checkpointed", "trained", "trained.html"}
+    assert first - second == {"checkpointed", "trained", "trained.html", ".bagwise-manifest"}
     assert {(folder / rank / "resumed").read_text() for rank in "01"} == {"[(1, 1), (1, 2)]"}
     alone = train(folder / "bags.csv", folder / "alone", model="att-mil", settings=FEATURES)
     assert_close(load_model(folder / "0" / "trained"), alone.model)

@@ -163,7 +163,9 @@ def test_twenty_kills_lose_no_finished_epoch_and_corrupt_nothing(run, here):
         model.unlink()
         reached = 0
         while not model.exists():
-            status = run(chance.uniform(0, whole_run / 2) if kills < 20 else 120)
+            # Most of a run goes to the report, which would otherwise use up all the kills.
+            is_training = kills < 20 and reached < len(epochs) - 1
+            status = run(chance.uniform(0, whole_run / 4) if is_training else 120)
             assert status in (0, -signal.SIGKILL)
             kills += status != 0
             if begun := log.read_text().split():
