@@ -10,8 +10,10 @@ from typing import Literal
 import numpy as np
 
 from bagwise import make_model, read_scans
+from bagwise.data.labels import BinaryEncoder
 from bagwise.io.features import write_bags
-from bagwise.reports.prediction import WorkItem, write_prediction_report
+from bagwise.reports.prediction import write_prediction_report
+from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.reports.training import TrainingSummary, write_training_report
 from bagwise.stats.assessment import score
 from bagwise.synthetic import heads
@@ -62,19 +64,20 @@ def _feature_bags(count: int, folder: Path) -> Iterator[Case]:
 
 def _worklist(count: int, scored: Path) -> Iterator[Case]:
     """The rows share the pictures that `_scans` left, as if each had its own."""
-    views = [path.relative_to(scored).as_posix() for path in scored.glob("pictures/*")]
+    views = [path.relative_to(scored).as_posix() for path in scored.glob("pictures/*.js")]
     items = [
-        WorkItem(
+        ScanResult(
+            key="",
+            status="ok",
             id=f"study-{number:05d}",
             verdict="positive" if probability >= 0.5 else "negative",
-            result="positive" if probability >= 0.5 else "negative",
+            prediction="positive" if probability >= 0.5 else "negative",
             probability=probability,
             uncertainty=2 * min(probability, 1 - probability),
             note="Series 2 was chosen over series 3 (bone kernel).",
             slices=24,
             top_slices=[11, 12, 10],
-            probabilities={},
-            view=views[number % len(views)],
+            files=[views[number % len(views)]],
         )
         for number, probability in enumerate(np.random.default_rng(0).random(count).tolist())
     ]
@@ -83,9 +86,12 @@ def _worklist(count: int, scored: Path) -> Iterator[Case]:
         write_prediction_report,
         page,
         items,
-        model="att-gp",
-        task="hemorrhage",
-        threshold=0.5,
+        ModelInfo(
+            name="att-gp",
+            task="hemorrhage",
+            label_encoder=BinaryEncoder((0, 1), 1),
+            thresholds=[0.5],
+        ),
         notes=[],
         folder=scored,
         scores_of=lambda _: np.zeros(24),

@@ -7,8 +7,8 @@ from bagwise import BagwiseError, read_scans
 from bagwise.io.identifiers import Identifiers, Identity
 from bagwise.io.labels.slices import read_slice_labels
 from bagwise.tasks.registry import sheet_conventions
+from bagwise.workflows.inputs.sheets import join_labels
 from bagwise.workflows.options import Columns
-from bagwise.workflows.sheets import join_labels
 from tests.support.dicom import make_uid, phantom, write_series
 
 TWO_SLICES = phantom(2)

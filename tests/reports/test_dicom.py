@@ -9,7 +9,9 @@ import pytest
 from pydicom.sr.coding import Code
 
 from bagwise import BagwiseError
-from bagwise.reports.dicom import Finding, KeySlice, dicom_objects
+from bagwise.data.labels import MultilabelEncoder
+from bagwise.reports.dicom import KeySlice, dicom_objects
+from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.synthetic import heads
 from bagwise.workflows.predict import predict
 from tests.support.brightness import brightness_model
@@ -17,14 +19,19 @@ from tests.support.dicom import item
 from tests.support.outputs import rows_of
 
 KINDS = ("summary", "key-images", "report")
-FINDING = Finding(
-    model="att-gp",
-    result="hémorragie",
+MODEL = ModelInfo(
+    name="att-gp", task="ct", label_encoder=MultilabelEncoder(("subdural",)), thresholds=[0.5, 0.5]
+)
+RESULT = ScanResult(
+    id="a",
+    key="a",
+    status="ok",
+    verdict="positive",
+    prediction="hémorragie",
     probability=0.875,
     uncertainty=0.25,
-    probabilities={"subdural": 0.5},
-    note="In doubt: slices are missing.",
-    oriented=False,
+    probabilities=[0.5],
+    warning="Slices are missing.",
 )
 
 
@@ -47,7 +54,7 @@ def objects_for(header, frames=(None,)):
         KeySlice(header=header, frame=frame, number=0, score=0.5, picture=picture, heat=heat)
         for frame in frames
     ]
-    return dicom_objects(FINDING, slices)
+    return dicom_objects(RESULT, MODEL, slices, oriented=False)
 
 
 @pytest.mark.parametrize(
@@ -153,9 +160,9 @@ def test_a_source_without_valid_uids_is_declined(header):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_real_scans_get_valid_objects_or_a_note(real_data, tmp_path):
     stripped = predict(brightness_model(), real_data / "dicom/rsna_one_scan", tmp_path, dicom=True)
-    (answer,) = stripped.run.scans.values()
-    assert answer.probability is not None
-    assert "No DICOM objects" in answer.note
+    (result,) = stripped.run.scans.values()
+    assert result.probability is not None
+    assert "No DICOM objects" in result.note
     predict(brightness_model(), real_data / "dicom/philips_phantom_study", tmp_path, dicom=True)
     paths = list(tmp_path.glob("dicom/*"))
     assert len(paths) == 3

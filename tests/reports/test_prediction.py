@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bagwise.reports.prediction import WorkItem, write_prediction_report
+from bagwise.data.labels import BinaryEncoder, MultilabelEncoder
+from bagwise.reports.prediction import write_prediction_report
+from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.synthetic import heads
 from bagwise.tasks.ct import Slices
 from bagwise.workflows.check import check
@@ -117,26 +119,27 @@ def test_pictures_of_unknown_orientation_show_no_sides(page, tmp_path):
 
 def test_a_long_worklist_is_searched_and_sorted_as_a_whole(page, tmp_path):
     items = [
-        WorkItem(
+        ScanResult(
+            key="",
+            status="ok",
             id=MARKUP if number == 599 else f"bag-{number}",
             verdict="positive" if number >= 590 else "negative",
-            result=MARKUP,
+            prediction=MARKUP,
             probability=number / 600,
             uncertainty=(number + 300) % 600 / 600,
             note="tilted" if number == 7 else MARKUP,
             slices=3,
             top_slices=[1, 2, 0],
-            probabilities={MARKUP: 0.25},
-            view=None,
+            probabilities=[0.25],
         )
         for number in range(600)
     ]
     write_prediction_report(
         tmp_path / "report.html",
         items,
-        model="max",
-        task=None,
-        threshold=0.5,
+        ModelInfo(
+            name="max", task=None, label_encoder=MultilabelEncoder((MARKUP,)), thresholds=[0.5, 0.5]
+        ),
         notes=[MARKUP],
         folder=tmp_path,
         scores_of=lambda _: np.array([0.1, 0.9, 0.5]),
@@ -165,26 +168,24 @@ def test_a_long_worklist_is_searched_and_sorted_as_a_whole(page, tmp_path):
 def open_worklist(page, folder, rows):
     """`rows` has each scan's verdict, probability and note by its ID."""
     items = [
-        WorkItem(
+        ScanResult(
+            key="",
+            status="ok",
             id=id_,
             verdict=verdict,
-            result=verdict,
+            prediction=verdict,
             probability=probability,
             uncertainty=probability and 1 - probability,
             note=note,
             slices=0 if probability is None else 1,
             top_slices=[0],
-            probabilities={},
-            view=None,
         )
         for id_, (verdict, probability, note) in rows.items()
     ]
     write_prediction_report(
         folder / "report.html",
         items,
-        model="max",
-        task="ct",
-        threshold=0.5,
+        ModelInfo(name="max", task="ct", label_encoder=BinaryEncoder((0, 1), 1), thresholds=[0.5]),
         notes=[],
         folder=folder,
         scores_of=lambda id_: np.array([rows[id_][1]]),

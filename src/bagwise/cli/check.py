@@ -17,7 +17,7 @@ def check(
     columns: Columns,
 ) -> None:
     """See what an export holds, and how its sheet joins to it, before any training."""
-    from bagwise.reports.page import counted
+    from bagwise.utils.text import counted
     from bagwise.workflows.check import REPORT, SCANS
     from bagwise.workflows.check import check as workflow
 

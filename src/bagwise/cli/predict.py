@@ -24,10 +24,10 @@ def predict(
     reading: Reading,
 ) -> None:
     """Give each scan a probability, an uncertainty and the slices to look at."""
-    from bagwise.reports.page import counted
+    from bagwise.utils.text import counted
     from bagwise.workflows.destination import REPORT
     from bagwise.workflows.predict import predict as workflow
-    from bagwise.workflows.results import PREDICTIONS
+    from bagwise.workflows.results.tables import PREDICTIONS
 
     with progress(resumes=True):
         done = workflow(
@@ -41,7 +41,7 @@ def predict(
         )
     scans = done.run.scans.values()
     results = Counter(scan.result for scan in scans).most_common()
-    noun = "scan" if done.run.model.task else "bag"
+    noun = done.run.model.nouns.scan
     say(f"{counted(len(scans), noun)}: {', '.join(f'{n:,} {result}' for result, n in results)}.")
     if done.resumed:
         say(f"{counted(done.resumed, 'result')} came from an earlier run into this folder.")

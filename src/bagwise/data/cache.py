@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from bagwise.errors import BagwiseError, RefusedScanError
-from bagwise.io.memory import within_memory
 from bagwise.io.scan import Scan
 from bagwise.tasks.base import Instances, Task
 from bagwise.utils.files import atomic_path, cache_folder, remove_abandoned, write_atomically
@@ -73,7 +72,7 @@ class CachedBags:
 
 
 def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedScanError]:
-    """Cut the scans that the cache does not hold yet. A refused scan gives its error."""
+    """Preprocess the scans that the cache does not hold yet. A refused scan gives its error."""
     folder = cache_folder("instances")
     remove_abandoned(folder)
     settings = [task.name, task.model_dump(mode="json")]
@@ -82,14 +81,13 @@ def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedSc
 
     def entry(job: tuple[Scan, Path]) -> CachedBag | RefusedScanError:
         scan, path = job
-        if reason := scan.refusal or task.rejection_reason(scan):
+        if reason := task.header_refusal(scan):
             return RefusedScanError(reason)
         if summary := _intact_summary(path):
             shape, *facts = json.loads(summary)
             return CachedBag(scan, task, path, tuple(shape), *facts)
         try:
-            with within_memory():
-                instances = task.transform(scan)
+            instances = task.preprocess(scan)
         except RefusedScanError as error:
             return RefusedScanError(str(error))
         data, facts = (

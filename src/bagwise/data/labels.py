@@ -53,6 +53,21 @@ class LabelEncoder(ABC):
         """The class that means "nothing found", where one can be told."""
         return None
 
+    @property
+    def detects_findings(self) -> bool:
+        """Whether `probability` is that of a finding, and not merely of the likeliest class."""
+        return self.has_threshold or self.negative is not None
+
+    @property
+    def output_names(self) -> list[str]:
+        """The classes or labels that have a `probability_<name>` column."""
+        return list(map(str, self.classes))[: self.n_outputs - 1]
+
+    def label_thresholds(self, thresholds: Sequence[float]) -> dict[str, float]:
+        """By name, for the outputs that a threshold of their own decides."""
+        names = self.output_names if self.has_threshold else []
+        return dict(zip(names, thresholds[1:], strict=False))
+
     @abstractmethod
     def class_probabilities(self, outputs: np.ndarray) -> np.ndarray:
         """`(bags, classes)`, the columns of `predict_proba`."""

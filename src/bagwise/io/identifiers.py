@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -51,19 +51,6 @@ class Identifiers:
             "PatientID": self.patient_id,
         }
         yield from ((kind, name) for kind, name in from_header.items() if name)
-
-    @classmethod
-    def from_aliases(cls, aliases: Mapping[str, str]) -> Self:
-        """From the digests in a `run.json` of format 1, whose keys read `folder#0 personal`."""
-        return cls(
-            accession=aliases.get("AccessionNumber", ""),
-            patient_id=aliases.get("PatientID", ""),
-            study_uid=aliases.get("StudyInstanceUID", ""),
-            folders=tuple(name for kind, name in aliases.items() if kind.startswith("folder")),
-            parents=tuple(name for kind, name in aliases.items() if kind.startswith("parent")),
-            personal=tuple(name for kind, name in aliases.items() if kind.endswith(" personal")),
-            slices=tuple(aliases.get("slices", "").split()),
-        )
 
 
 class Named(Protocol):

@@ -4,12 +4,13 @@ import csv
 import io
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from bagwise.errors import BagwiseError
 from bagwise.io.identifiers import Identifiers, Named
-from bagwise.utils.files import write_atomically
+from bagwise.utils.files import append_lines, write_atomically
 
 LINK_TABLE = "patient-ids.DO-NOT-SHARE.csv"
 
@@ -39,21 +40,46 @@ def write_link_table(path: Path, scans: Sequence[Named], *, keeping: Path | None
     linked |= read_link_table(keeping) if keeping else {}
     if set(linked.values()) <= {Identifiers()}:
         return
-    text = io.StringIO()
-    several = {
-        heading: name
+    headings = [
+        heading
         for heading, name in _SEVERAL.items()
         if any(getattr(identifiers, name) for identifiers in linked.values())
-    }
+    ]
+    _write(path, linked, headings)
+
+
+def add_to_link_table(path: Path, scan: Named) -> None:
+    """Add one row, without reading the others. It counts in the place of any earlier one."""
+    if scan.identifiers == Identifiers():
+        return
+    row, headings = {scan.id: scan.identifiers}, list(_SEVERAL)
+    header = _header(headings).encode("utf-8-sig")
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        if file.readline() == header:
+            append_lines(path, _lines(row, headings).encode(errors="replace"))
+            return
+    _write(path, read_link_table(path) | row, headings)
+
+
+def _write(path: Path, linked: Mapping[str, Identifiers], headings: Sequence[str]) -> None:
+    text = _header(headings) + _lines(linked, headings)
+    write_atomically(path, text.encode("utf-8-sig", errors="replace"), private=True)
+
+
+def _header(headings: Sequence[str]) -> str:
+    return ",".join(["scan", *_SINGLE, *headings, "checksum"]) + "\r\n"
+
+
+def _lines(linked: Mapping[str, Identifiers], headings: Sequence[str]) -> str:
+    text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["scan", *_SINGLE, *several, "checksum"])
     for scan, identifiers in linked.items():
         names = vars(identifiers)
         cells = [scan, *(names[name] for name in _SINGLE.values())]
-        cells += [" ".join(names[name]) for name in several.values()]
+        cells += [" ".join(names[_SEVERAL[heading]]) for heading in headings]
         cells.append(_checksum(cells))
         writer.writerow(cell if _STAYS_TEXT.fullmatch(cell) else f"'{cell}" for cell in cells)
-    write_atomically(path, text.getvalue().encode("utf-8-sig", errors="replace"), private=True)
+    return text.getvalue()
 
 
 def read_link_table(path: Path) -> dict[str, Identifiers]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from bagwise.io.scan import Scan, Status
 
 
-def verdict(
+def status_and_note(
     scan: Scan, refusal: str | None = None, repairs: Iterable[str] = ()
 ) -> tuple[Status, str]:
     """Join what the headers told with the `refusal` or `repairs` that the pixels revealed."""

@@ -347,9 +347,7 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
                 "This model was trained on feature bags, so it cannot read scans. "
                 "Give it features made in the same way, for instance by `bagwise embed`."
             )
-        if reason := scan.refusal or self.task_.rejection_reason(scan):
-            raise RefusedScanError(reason)
-        return self.task_.transform(scan)
+        return self.task_.preprocess(scan)
 
     def checked_features(self, bag: np.ndarray) -> np.ndarray:
         """A feature bag, checked against the training bags and in the order of their features."""

@@ -15,9 +15,10 @@ from bagwise.reports.comparison_tables import (
     shown_metrics,
     write_comparison_tables,
 )
-from bagwise.reports.page import counted, number, write_page
+from bagwise.reports.page import number, write_page
 from bagwise.reports.tables import metric_title
 from bagwise.stats.significance import LEVEL, runs_for_significance
+from bagwise.utils.text import counted
 
 FILES = (
     *(f"comparison.{kind}" for kind in ("csv", "md", "tex")),

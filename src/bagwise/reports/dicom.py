@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from pydicom.uid import UID, CTImageStorage, ExplicitVRLittleEndian, generate_ui
 
 from bagwise.errors import BagwiseError
 from bagwise.reports.dicom_summary import CAUTION, Panel, summary_picture
+from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.version import __version__
 
 MANUFACTURER = "bagwise"
@@ -46,35 +47,17 @@ class KeySlice:
     heat: np.ndarray | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Finding:
-    """`probabilities` are by class or label, where the model has several outputs."""
-
-    model: str
-    result: str
-    probability: float
-    uncertainty: float
-    probabilities: Mapping[str, float]
-    note: str
-    oriented: bool
-
-    @property
-    def headline(self) -> str:
-        return (
-            f"bagwise {self.model}: {self.result} "
-            f"(probability {self.probability:.3f}, uncertainty {self.uncertainty:.2f})"
-        )
-
-
-def dicom_objects(finding: Finding, slices: Sequence[KeySlice]) -> dict[str, bytes]:
+def dicom_objects(
+    result: ScanResult, model: ModelInfo, slices: Sequence[KeySlice], *, oriented: bool
+) -> dict[str, bytes]:
     """The files `summary`, `key-images` and `report`, or a `BagwiseError` that says why not."""
     for key in slices:
         _complete(key.header)
     try:
         return {
-            "summary": _encoded(_summary(finding, slices)),
-            "key-images": _encoded(_key_images(finding, slices)),
-            "report": _encoded(_report(finding, slices)),
+            "summary": _encoded(_summary(result, model, slices, oriented)),
+            "key-images": _encoded(_key_images(result, model, slices)),
+            "report": _encoded(_report(result, model, slices)),
         }
     except (ValueError, TypeError) as error:
         raise BagwiseError("the source's patient or study attributes are not valid") from error
@@ -110,11 +93,21 @@ def _new_series(number: int, description: str) -> dict[str, Any]:
     }
 
 
-def _summary(finding: Finding, slices: Sequence[KeySlice]) -> Dataset:
+def _headline(result: ScanResult, model: ModelInfo) -> str:
+    return (
+        f"bagwise {model.name}: {result.result} "
+        f"(probability {result.probability:.3f}, uncertainty {result.uncertainty:.2f})"
+    )
+
+
+def _summary(
+    result: ScanResult, model: ModelInfo, slices: Sequence[KeySlice], oriented: bool
+) -> Dataset:
     panels = [Panel(key.picture, key.heat, _caption(key)) for key in slices]
+    picture = summary_picture(_headline(result, model), result.warning, panels, oriented=oriented)
     image = hd.sc.SCImage.from_ref_dataset(
         slices[0].header,
-        summary_picture(finding.headline, finding.note, panels, oriented=finding.oriented),
+        picture,
         photometric_interpretation="RGB",
         bits_allocated=8,
         coordinate_system="PATIENT",
@@ -122,7 +115,7 @@ def _summary(finding: Finding, slices: Sequence[KeySlice]) -> Dataset:
         **_new_series(9001, "summary"),
     )
     image.copy_patient_and_study_information(slices[0].header)
-    if not finding.oriented:
+    if not oriented:
         image.PatientOrientation = []
     image.Laterality = ""
     image.BurnedInAnnotation = "NO"
@@ -136,13 +129,13 @@ def _caption(key: KeySlice) -> str:
     return f"Slice {key.number}{f' (image {image})' if image else ''}, score {key.score:.2f}"
 
 
-def _key_images(finding: Finding, slices: Sequence[KeySlice]) -> Dataset:
+def _key_images(result: ScanResult, model: ModelInfo, slices: Sequence[KeySlice]) -> Dataset:
     headers = [key.header for key in slices]
     content = hd.ko.KeyObjectSelection(
         document_title=codes.DCM.OfInterest,
         referenced_objects=headers,
-        observer_device_context=_observer(finding),
-        description=f"{finding.headline}. Top slices, best first. {CAUTION}",
+        observer_device_context=_observer(model),
+        description=f"{_headline(result, model)}. Top slices, best first. {CAUTION}",
     )
     for item, key in zip(content[0].ContentSequence[-len(slices) :], slices, strict=True):
         # highdicom refers to whole objects, never to frames.
@@ -152,18 +145,20 @@ def _key_images(finding: Finding, slices: Sequence[KeySlice]) -> Dataset:
     return document
 
 
-def _report(finding: Finding, slices: Sequence[KeySlice]) -> Dataset:
+def _report(result: ScanResult, model: ModelInfo, slices: Sequence[KeySlice]) -> Dataset:
     """A TID 1500 Measurement Report: one group for the scan, and one for each top slice."""
+    assert result.probability is not None
+    assert result.uncertainty is not None
     figures = [
-        _measurement("probability", "Probability", finding.probability),
-        _measurement("uncertainty", "Uncertainty", finding.uncertainty),
+        _measurement("probability", "Probability", result.probability),
+        _measurement("uncertainty", "Uncertainty", result.uncertainty),
         *(
             _measurement(f"probability-{number}", f"Probability of {label}", value)
-            for number, (label, value) in enumerate(finding.probabilities.items(), 1)
+            for number, (label, value) in enumerate(model.probabilities_of(result).items(), 1)
         ),
     ]
     groups = [_group("Scan", figures, slices)]
-    texts = {"Prediction": finding.result, "Note": f"{finding.note} {CAUTION}".strip()}
+    texts = {"Prediction": result.result, "Note": f"{result.warning} {CAUTION}".strip()}
     for name, text in texts.items():
         item = hd.sr.TextContentItem(Code(name.lower(), _SCHEME, name), text, "CONTAINS")
         groups[0][0].ContentSequence.append(item)
@@ -171,7 +166,7 @@ def _report(finding: Finding, slices: Sequence[KeySlice]) -> Dataset:
         score = _measurement("score", "Slice score", key.score)
         groups.append(_group(f"Slice {key.number}", [score], [key]))
     content = hd.sr.MeasurementReport(
-        hd.sr.ObservationContext(observer_device_context=_observer(finding)),
+        hd.sr.ObservationContext(observer_device_context=_observer(model)),
         procedure_reported=codes.LN.CTUnspecifiedBodyRegion,
         imaging_measurements=groups,
         title=codes.DCM.ImagingMeasurementReport,
@@ -201,9 +196,9 @@ def _source_image(key: KeySlice) -> hd.sr.SourceImageForMeasurementGroup:
     )
 
 
-def _observer(finding: Finding) -> hd.sr.ObserverContext:
+def _observer(model: ModelInfo) -> hd.sr.ObserverContext:
     device = hd.sr.DeviceObserverIdentifyingAttributes(
-        _DEVICE_UID, manufacturer_name=MANUFACTURER, model_name=finding.model
+        _DEVICE_UID, manufacturer_name=MANUFACTURER, model_name=model.name
     )
     return hd.sr.ObserverContext(codes.DCM.Device, device)
 

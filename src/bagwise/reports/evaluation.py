@@ -1,21 +1,23 @@
 """What `evaluate` writes: metrics.json, tables for a manuscript, and the report."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from bagwise.io.tables.writing import write_csv
 from bagwise.reports import charts, methods
-from bagwise.reports.page import counted, write_page
+from bagwise.reports.page import write_page
+from bagwise.reports.results import ModelInfo
 from bagwise.reports.tables import metric_title, titled_metrics, write_tables
 from bagwise.stats.assessment import Assessment
 from bagwise.stats.estimate import Estimate
 from bagwise.utils.files import write_atomically
+from bagwise.utils.text import counted
 from bagwise.version import __version__
 
 if TYPE_CHECKING:
@@ -24,17 +26,6 @@ if TYPE_CHECKING:
 FILES = ("metrics.json", "metrics.csv", "metrics.md", "metrics.tex", "report.html")
 _MOST_LINES = 8
 _IN_REPR = ("auc", "recall", "specificity", "indeterminate_rate")
-
-
-class Model(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def settings(self) -> Mapping[str, Any]: ...
-    @property
-    def versions(self) -> Mapping[str, str]: ...
-    @property
-    def run_versions(self) -> Mapping[str, str]: ...
 
 
 class Miss(NamedTuple):
@@ -62,7 +53,6 @@ class Evaluation:
     """
 
     label_names: list[str]
-    kind: str
     classes: Sequence[str]
     overall: Assessment
     outputs: dict[str, Assessment]
@@ -78,7 +68,7 @@ class Evaluation:
     slices: list[np.ndarray]
     misses: list[Miss]
     embedding: dict[str, np.ndarray]
-    model: Model | None
+    model: ModelInfo | None
     notes: list[str]
 
     def __repr__(self) -> str:
@@ -88,6 +78,16 @@ class Evaluation:
     @property
     def metrics(self) -> dict[str, Estimate]:
         return self.overall.metrics
+
+    @property
+    def has_several_labels(self) -> bool:
+        """Then `overall` is about having any of them."""
+        return len(self.label_names) > 1
+
+    @property
+    def has_several_classes(self) -> bool:
+        """Then `overall` is about the choice among more than two classes."""
+        return self.overall.y_score.ndim > 1
 
     @property
     def titled_metrics(self) -> dict[str, Estimate]:
@@ -211,9 +211,9 @@ def _methods(it: Evaluation) -> str:
         methods.exclusions_sentence(excluded),
         f"Scans were classified by {it.decision}; the evaluation tuned nothing.",
     ]
-    if it.kind == "multilabel":
+    if it.has_several_labels:
         sentences.append(f"A scan counted as positive with any of {', '.join(it.label_names)}.")
-    if it.kind == "multiclass":
+    if it.has_several_classes:
         sentences.append("Metrics of single classes were averaged over the classes, unweighted.")
     if it.indeterminate:
         undecided = counted(len(it.indeterminate), "scan")
@@ -226,7 +226,7 @@ def _methods(it: Evaluation) -> str:
             f"{counted(len(it.slices), 'scan')}."
         )
     sentences.append(
-        methods.intervals_sentence(by_patient=bool(it.patients), delong=it.kind != "multiclass")
+        methods.intervals_sentence(by_patient=bool(it.patients), delong=not it.has_several_classes)
     )
     if it.model:
         sentences.append(methods.model_software_sentence(it.model.versions, it.model.run_versions))

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from bagwise.reports.page import counted
 from bagwise.stats.bootstrap import RESAMPLES
+from bagwise.utils.text import counted
 
 INDETERMINATE = (
     "Indeterminate results counted as wrong, against both sensitivity and specificity; the AUC "

@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from bagwise.utils.files import PathLike, atomic_path
+from bagwise.utils.text import counted
 from bagwise.version import __version__
 
 
@@ -26,11 +27,6 @@ def write_page(path: PathLike, template: str, **context: object) -> None:
 def number(value: float | None, digits: int = 3) -> str:
     """A figure to so many decimals, or a dash where there is none."""
     return "–" if value is None or math.isnan(value) else f"{value:.{digits}f}"
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """`1 scan`, `1,200 scans`."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 @cache

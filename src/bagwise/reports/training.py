@@ -10,10 +10,11 @@ from markupsafe import Markup
 
 from bagwise.reports import charts, methods
 from bagwise.reports.figures import NEGATIVE, POSITIVE, as_svg, new_axes, styled
-from bagwise.reports.page import counted, write_page
+from bagwise.reports.page import write_page
 from bagwise.reports.tables import titled_metrics
 from bagwise.stats.assessment import Assessment
 from bagwise.utils.files import PathLike
+from bagwise.utils.text import counted
 
 History = Sequence[Mapping[str, Any]]
 

@@ -8,7 +8,9 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from bagwise.errors import RefusedScanError
 from bagwise.io.labels.conventions import SheetConventions
+from bagwise.io.memory import within_memory
 from bagwise.io.preference import SeriesPreference
 from bagwise.io.scan import Scan
 from bagwise.utils.files import PathLike
@@ -26,7 +28,7 @@ class Instances:
             `(instances, features)`.
         spans: `(instances, 2)`: the first slice of the scan that each covers, and the one after
             its last.
-        coordinates: Named columns, one value an instance, for the score table.
+        coordinates: Named columns, one value per instance, for the score table.
         pictures: What a report shows: uint8 `(pictures, rows, columns)`, with a last axis of 3
             for colour.
         repairs: What was put right or resampled on the way, beyond `Scan.repairs`.
@@ -59,7 +61,7 @@ class Instances:
         return whole
 
     def picture_scores(self, scores: np.ndarray) -> np.ndarray:
-        """One score a picture. Here each instance is one picture."""
+        """One score per picture. Here each instance is one picture."""
         return scores
 
     def picture_slices(self) -> np.ndarray:
@@ -82,6 +84,11 @@ class Task(BaseModel):
     name: ClassVar[str]
     instance_kind: ClassVar[Literal["image", "volume", "features"]]
     series_preference: ClassVar[SeriesPreference] = SeriesPreference()
+    # What messages and reports call a scan, an instance, and a picture in the viewer if that is
+    # no instance.
+    scan_noun: ClassVar[str] = "scan"
+    instance_noun: ClassVar[str] = "slice"
+    picture_noun: ClassVar[str | None] = None
     augmentation: ClassVar[frozenset[str]] = frozenset()
     # The model that `auto` means for this task, its settings, and the encoder of neural models.
     default_model: ClassVar[str] = "lse"
@@ -124,6 +131,26 @@ class Task(BaseModel):
         """Why this task refuses a scan that can be read, judged from its headers."""
         return None
 
+    @classmethod
+    def header_refusal(cls, scan: Scan) -> str | None:
+        """Why the scan is refused before any pixel is read: by its reader, or by this task."""
+        return scan.refusal or cls.rejection_reason(scan)
+
+    def assumed_window(self) -> str | None:
+        """The CT window that new pictures are taken to show, unless the user names one."""
+        return None
+
+    def readable_settings(self) -> dict[str, Any]:
+        """The settings as a report shows them."""
+        return self.model_dump(mode="json")
+
+    def preprocess(self, scan: Scan) -> Instances:
+        """`transform` for any scan. Whatever keeps it from use raises `RefusedScanError`."""
+        if reason := self.header_refusal(scan):
+            raise RefusedScanError(reason)
+        with within_memory():
+            return self.transform(scan)
+
     @abstractmethod
     def transform(self, scan: Scan) -> Instances:
-        """Read and preprocess one scan, or raise `RefusedScanError`."""
+        """Read and preprocess a scan whose headers were accepted, or raise `RefusedScanError`."""

@@ -70,6 +70,14 @@ class Slices(Task):
         settled = {"windows": windows, "field_of_view": field, "image_window": image_window}
         return self.model_copy(update=settled)
 
+    def assumed_window(self) -> str | None:
+        return str(self.image_window) if self.image_window else None
+
+    def readable_settings(self) -> dict[str, Any]:
+        windows = " + ".join(map(str, self.windows or ())) or None
+        shown = {"windows": windows, "image_window": self.assumed_window()}
+        return super().readable_settings() | shown
+
     def _windows_for(self, scans: Sequence[Scan], shown: Sequence[Window]) -> tuple[Window, ...]:
         if shown:
             return (shown[0],)

@@ -59,6 +59,8 @@ class Patches(Slices):
 
     name: ClassVar[str] = "patches"
     instance_kind: ClassVar[Literal["volume"]] = "volume"  # type: ignore[assignment]
+    instance_noun: ClassVar[str] = "patch"
+    picture_noun: ClassVar[str] = "slice"
     augmentation: ClassVar[frozenset[str]] = frozenset({"flip", "turn"})
     default_settings: ClassVar = {"learning_rate": 0.003, "epochs": 30}
     default_encoder: ClassVar[str] = "density"
@@ -76,7 +78,7 @@ class Patches(Slices):
         return None
 
     def transform(self, scan: Scan) -> Cubes:
-        if reason := scan.refusal or self.rejection_reason(scan):
+        if reason := self.header_refusal(scan):
             raise RefusedScanError(reason)
         if self.field_of_view is None:
             scan.read()

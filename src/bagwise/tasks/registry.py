@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from bagwise.errors import BagwiseError
 from bagwise.io.labels.conventions import SheetConventions
@@ -28,6 +29,22 @@ def task_class(name: str) -> type[Task]:
     if name not in DEFINED_TASKS:
         raise BagwiseError(f"There is no task {name!r}. Choose from {', '.join(task_names())}.")
     return DEFINED_TASKS[name]
+
+
+class Nouns(NamedTuple):
+    """What to call a bag, one of its instances, and what the viewer steps through."""
+
+    scan: str
+    instance: str
+    picture: str
+
+
+def task_nouns(name: str | None) -> Nouns:
+    """A task's nouns, or those of feature bags. Results open even if their task is not imported."""
+    if name is None:
+        return Nouns("bag", "instance", "instance")
+    kind = task_class(name) if name in task_names() else Task
+    return Nouns(kind.scan_noun, kind.instance_noun, kind.picture_noun or kind.instance_noun)
 
 
 def task_named_by(headings: Sequence[str]) -> str | None:

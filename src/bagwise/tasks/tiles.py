@@ -51,6 +51,8 @@ class Tiles(Task):
 
     name = "tiles"
     instance_kind = "image"
+    scan_noun = "slide"
+    instance_noun = "tile"
     augmentation = frozenset({"flip", "turn", "colour"})
     default_model = "mean"
     default_settings: ClassVar = {
@@ -86,7 +88,7 @@ class Tiles(Task):
 
     def transform(self, scan: Scan) -> SlideTiles:
         if scan.refusal or not isinstance(scan, Slide):
-            raise RefusedScanError(scan.refusal or self.rejection_reason(scan))
+            raise RefusedScanError(self.header_refusal(scan))
         side = float(self.tile_size)
         if self.microns and scan.spacing:
             side *= self.microns / (1000 * scan.spacing[0])

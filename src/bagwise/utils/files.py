@@ -67,6 +67,21 @@ def write_atomically(
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def append_lines(path: Path, lines: bytes) -> None:
+    """Add whole lines to a file, and wait for the disk. If that fails, the file is as it was."""
+    with writing_to(path), path.open("a+b", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - 1, 0))
+        rest = lines if file.read(1) in (b"", b"\n") else b"\n" + lines
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+            os.fsync(file.fileno())
+        except OSError:
+            file.truncate(size)
+            raise
+
+
 def remove_abandoned(
     folder: Path, prefix: str = "", *, seconds: float = _ABANDONED_AFTER_SECONDS
 ) -> None:

@@ -11,11 +11,16 @@ from bagwise.version import __version__
 
 
 def cache_key(*parts: object) -> str:
-    """32 hexadecimal digits that change with any of `parts`, and with the release of bagwise.
+    """The `content_key` of `parts`, which also changes with the release of bagwise."""
+    return content_key(__version__, *parts)
+
+
+def content_key(*parts: object) -> str:
+    """32 hexadecimal digits that change with any of `parts`.
 
     A part is a JSON value or an array, at any depth. Anything else counts by its `repr`.
     """
-    text = json.dumps([__version__, *parts], sort_keys=True, default=_as_json)
+    text = json.dumps(parts, sort_keys=True, default=_as_json)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 

@@ -16,7 +16,7 @@ from bagwise.io.link_table import LINK_TABLE, write_link_table
 from bagwise.io.memory import within_memory
 from bagwise.io.pictures.scan import PictureScan
 from bagwise.io.scan import Scan
-from bagwise.io.status import verdict
+from bagwise.io.status import status_and_note
 from bagwise.io.tables.writing import write_csv
 from bagwise.reports.check import CheckedScan, Findings, write_check_report
 from bagwise.reports.pictures import data_uri
@@ -26,12 +26,12 @@ from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import cluster, parallel_map
 from bagwise.utils.text import some_of
 from bagwise.workflows.cohort import cohort_of
-from bagwise.workflows.data import Data
 from bagwise.workflows.destination import REPORT, Destination
+from bagwise.workflows.inputs.data import Data
+from bagwise.workflows.inputs.patients import patient_groups, patient_notes
+from bagwise.workflows.inputs.sheets import read_labelled
 from bagwise.workflows.options import Columns, Reading
-from bagwise.workflows.patients import patient_groups, patient_notes
-from bagwise.workflows.results import RUN
-from bagwise.workflows.sheets import read_labelled
+from bagwise.workflows.results.folder import RUN
 
 if TYPE_CHECKING:
     from bagwise.io.labels.sheet import JoinedLabels
@@ -231,7 +231,7 @@ def _checked(data: Data, bag: int, look: _Look, remarks: _Remarks) -> CheckedSca
     if not isinstance(scan, Scan):
         note = " ".join(remarks.about(bag))
         return CheckedScan(id=data.ids[bag], status="ok", slices=len(scan), label=label, note=note)
-    status, note = verdict(scan, look.refusal, look.repairs)
+    status, note = status_and_note(scan, look.refusal, look.repairs)
     warning = look.warning and f"Unfamiliar: {look.warning}."
     untrainable = look.untrainable and f"Not for training beside the others. {look.untrainable}"
     more = [] if status == "refused" else [warning, untrainable, *remarks.about(bag)]

@@ -18,10 +18,10 @@ from bagwise.tasks.base import Task
 from bagwise.tasks.registry import task_class, task_named_by, task_names
 from bagwise.utils.files import PathLike
 from bagwise.utils.text import some_of
-from bagwise.workflows.data import Data
+from bagwise.workflows.inputs.data import Data
+from bagwise.workflows.inputs.patients import patient_groups, patient_notes
+from bagwise.workflows.inputs.sheets import read_labelled, require_some_labels
 from bagwise.workflows.options import Columns, Reading
-from bagwise.workflows.patients import patient_groups, patient_notes
-from bagwise.workflows.sheets import read_labelled, require_some_labels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -239,8 +239,8 @@ def cohort_of(source: Data, joined: "JoinedLabels", sheet: PathLike, task: str |
                 f"The label column {joined.names[0]!r} does not tell what these images show. "
                 f"Choose with --task: {', '.join(task_names())}."
             )
-        rejection_reason = task_class(task).rejection_reason
-        refused = {s.id: why for s in source.bags if (why := s.refusal or rejection_reason(s))}
+        rejection_reason = task_class(task).header_refusal
+        refused = {s.id: why for s in source.bags if (why := rejection_reason(s))}
     identities = [source.identities[bag] for bag in joined.bags]
     groups = patient_groups(identities, joined.groups)
     return Cohort(

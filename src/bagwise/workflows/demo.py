@@ -11,7 +11,8 @@ from bagwise.utils.progress import track
 from bagwise.workflows.destination import Destination
 from bagwise.workflows.evaluate import Evaluation, evaluate
 from bagwise.workflows.predict import predict
-from bagwise.workflows.results import PREDICTIONS, results_destination
+from bagwise.workflows.results.folder import results_destination
+from bagwise.workflows.results.tables import PREDICTIONS
 from bagwise.workflows.train import model_destination, train
 
 MODEL = "bleed-net"

@@ -20,12 +20,11 @@ from bagwise.models.base import BagClassifier
 from bagwise.models.model_file import load_model
 from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import parallel_map
-from bagwise.workflows.data import Data
 from bagwise.workflows.destination import Destination
+from bagwise.workflows.inputs.data import Data, reading_for
+from bagwise.workflows.inputs.patients import patient_groups
+from bagwise.workflows.inputs.sheets import read_labelled
 from bagwise.workflows.options import Columns, Reading
-from bagwise.workflows.patients import patient_groups
-from bagwise.workflows.predict import reading_for
-from bagwise.workflows.sheets import read_labelled
 
 
 @dataclass(frozen=True)

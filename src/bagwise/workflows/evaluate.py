@@ -75,7 +75,6 @@ def _evaluation(
     overall = scans.assess(np.arange(len(scans.rows)), slices, specificity)
     return Evaluation(
         label_names=list(scans.labels.names),
-        kind=scans.kind,
         classes=scans.classes,
         overall=overall,
         outputs=scans.assess_outputs(specificity),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,10 @@ from bagwise.experiments.comparison import ModelComparison, ModelResult
 from bagwise.experiments.cross_validation import OutOfFold
 from bagwise.io.link_table import LINK_TABLE, write_link_table
 from bagwise.io.tables.writing import write_csv
-from bagwise.workflows.answers import Answer, ModelFacts
+from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.workflows.destination import Destination
-from bagwise.workflows.results import PREDICTIONS, Run, results_destination, write_run
-from bagwise.workflows.scores import Scores
+from bagwise.workflows.results.folder import Results, results_destination, write_results
+from bagwise.workflows.results.tables import PREDICTIONS
 from bagwise.workflows.study import Study
 
 FOLDER, ALL_ANSWERS = "predictions", "out_of_fold.csv"
@@ -47,56 +47,44 @@ def write_answers(
     write_csv(stage / ALL_ANSWERS, [*header, "probability", "uncertainty", "prediction"], rows)
 
 
-@dataclass(frozen=True)
-class _Details:
-    by_key: Mapping[str, Scores]
-
-    def scores(self, key: str, /) -> Scores:
-        return self.by_key[key]
-
-    def embedding(self, key: str, /) -> None:
-        """Each fold's model has a space of its own, so embeddings would not compare."""
-
-
 def _write_repeat(
     folder: Path, result: ModelResult, repeat: OutOfFold, study: Study, refused: Mapping[str, str]
-) -> Run:
-    scans, scores, by_patient = {}, {}, study.by_patient
+) -> Results:
+    scans, predictions, by_patient = {}, {}, study.by_patient
     for bag, group, prediction in zip(repeat.bags, repeat.groups, repeat.answers, strict=True):
         identity, scan = study.identities[bag], study.data.scans[bag] if study.data.scans else None
-        scores[identity.id] = Scores.of(prediction)
+        predictions[identity.id] = prediction
         scans[identity.id] = replace(
-            Answer.of(identity.id, identity.id, prediction, scan),
+            ScanResult.of(identity.id, identity.id, prediction, scan),
             identifiers=identity.identifiers,
             patient=str(group) if by_patient else None,
         )
     for id_, reason in refused.items():
-        scans[id_] = Answer(id=id_, key=id_, status="refused", verdict="refused", note=reason)
-    run = Run(folder, _facts(result, repeat), scans)
+        scans[id_] = ScanResult.refusal(id_, id_, reason)
+    run = Results(folder, _facts(result, repeat), scans)
     with results_destination(folder).staged(last=PREDICTIONS) as stage:
-        write_run(stage, run, _Details(scores), link_table=f"../../{LINK_TABLE}")
+        write_results(
+            stage, run, lambda scan: predictions[scan.id], link_table=f"../../{LINK_TABLE}"
+        )
     return run
 
 
-def _facts(result: ModelResult, repeat: OutOfFold) -> ModelFacts:
+def _facts(result: ModelResult, repeat: OutOfFold) -> ModelInfo:
     model, first, outputs = result.candidate.model, result.run_results[0], repeat.label_encoder
     are_equal = all(outcome.thresholds == first.thresholds for outcome in result.run_results)
-    return ModelFacts(
+    return ModelInfo(
         name=result.label,
         task=model.task,
         settings=result.candidate.all_settings,
         versions=first.versions,
         run_versions=first.versions,
-        kind=outputs.kind,
-        classes=outputs.classes,
-        positive=outputs.positive,
-        negative=outputs.negative,
+        label_encoder=outputs,
         thresholds=first.thresholds if are_equal else [],
         notes=[],
     )
 
 
-def _rows(run: Run, repeat: OutOfFold, lead: list[object]) -> Iterator[list[object]]:
+def _rows(run: Results, repeat: OutOfFold, lead: list[object]) -> Iterator[list[object]]:
     encoder = repeat.label_encoder
     names = (0, 1) if encoder.has_threshold else encoder.classes
     labels = [None if np.isnan(number) else names[int(number)] for number in repeat.y_true]

@@ -16,10 +16,9 @@ from bagwise.io.labels.slices import read_slice_labels
 from bagwise.io.scan import Scan
 from bagwise.io.tables.table import named_column
 from bagwise.models.base import BagClassifier
-from bagwise.reports.page import counted
 from bagwise.tasks.registry import sheet_conventions
 from bagwise.utils.files import PathLike
-from bagwise.utils.text import some_of
+from bagwise.utils.text import counted, some_of
 from bagwise.workflows.cohort import Cohort
 from bagwise.workflows.plan import Plan
 

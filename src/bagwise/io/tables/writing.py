@@ -1,10 +1,12 @@
 """CSV files in which text stays text when a spreadsheet opens them."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from bagwise.utils.files import PathLike, atomic_path
+from bagwise.utils.files import PathLike, append_lines, atomic_path
 
 _FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@＝＋－＠])")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -29,6 +31,13 @@ def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Iterable[obj
         writer = csv.writer(file)
         writer.writerow(map(_cell, header))
         writer.writerows(map(_cell, row) for row in rows)
+
+
+def append_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    """Add rows to a file that `write_csv` wrote."""
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    append_lines(path, text.getvalue().encode(errors="replace"))
 
 
 def _cell(value: object) -> object:

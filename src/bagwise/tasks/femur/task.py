@@ -60,6 +60,8 @@ class Femur(Task):
     instance_kind = "features"
     default_model = "mil-forest"
     default_settings: ClassVar = {"zeta": "optimize"}
+    instance_noun: ClassVar[str] = "segment"
+    picture_noun: ClassVar[str] = "slice"
     uses_masks: ClassVar[bool] = True
 
     levels: Annotated[int, Field(ge=1, le=64)] = 12
@@ -76,7 +78,7 @@ class Femur(Task):
         return None
 
     def transform(self, scan: Scan) -> Segments:
-        if reason := scan.refusal or self.rejection_reason(scan):
+        if reason := self.header_refusal(scan):
             raise RefusedScanError(reason)
         assert scan.spacing is not None
         volume = scan.read()

@@ -29,35 +29,35 @@ class Decisions:
 
     def __init__(self, table: PredictionTable, rows: np.ndarray) -> None:
         self._table, self._rows = table, rows
-        self._stored = [table.answers[row] for row in rows] if table.answers else []
+        self._stored = [table.stored[row] for row in rows] if table.stored else []
         self._default_rule, self._used_cells = _HALF, False
         self._edited = np.zeros(len(rows), dtype=bool)
         self._passed_over: list[str] = []
         cells = [] if table.prediction is None else table.prediction.iloc[rows].tolist()
         self._cells = dict(enumerate(cells))
-        for place, answer in enumerate(self._stored if cells else ()):
-            if cells[place] == answer.prediction or same_label(cells[place], answer.prediction):
+        for place, scan in enumerate(self._stored if cells else ()):
+            if cells[place] == scan.prediction or same_label(cells[place], scan.prediction):
                 del self._cells[place]
 
     def of_finding(
         self, y_score: np.ndarray, positive: Any = 1, classes: Iterable[Any] = ()
     ) -> np.ndarray:
         """Whether each scan is positive at all. `positive` and `classes` are the sheet's words."""
-        model, known = self._table.model, [positive, *classes]
+        encoder, known = self._table.label_encoder, [positive, *classes]
 
         def meaning(cell: str) -> float | None:
-            if model and model.negative is not None and same_label(cell, model.negative):
+            if encoder and encoder.negative is not None and same_label(cell, encoder.negative):
                 return 0
-            if model and model.positive is not None and same_label(cell, model.positive):
+            if encoder and encoder.positive is not None and same_label(cell, encoder.positive):
                 return 1
             if any(same_label(cell, label) for label in known) or truth_of(cell) is not None:
                 is_yes = truth_of(positive) is None and bool(truth_of(cell))
                 return is_yes or same_label(cell, positive)
-            if model or not classes:
+            if encoder or not classes:
                 return 1 if self._outputs_in(cell) else _yes_or_no(cell)
             return None
 
-        stored = [answer.verdict == "positive" for answer in self._stored]
+        stored = [scan.verdict == "positive" for scan in self._stored]
         return self._read(predicted_classes(y_score, stored or None), meaning, "a finding")
 
     def of_output(self, name: str) -> np.ndarray:
@@ -75,10 +75,9 @@ class Decisions:
         y_score = table.outputs[name][self._rows]
         if not (model and self._stored):
             y_pred = predicted_classes(y_score)
-        elif model.kind == "multilabel" and model.thresholds:
-            column = list(map(str, model.classes)).index(name)
-            limit = model.thresholds[1 + column]
-            y_pred = np.array([answer.probabilities[column] >= limit for answer in self._stored])
+        elif name in (limits := model.label_encoder.label_thresholds(model.thresholds)):
+            column, limit = list(limits).index(name), limits[name]
+            y_pred = np.array([scan.probabilities[column] >= limit for scan in self._stored])
         else:
             y_pred = self._stored_cells(meaning)
         return self._read(y_pred, meaning, repr(name))
@@ -99,7 +98,7 @@ class Decisions:
         """How the scans were classified, as a noun phrase."""
         if not ((model := self._table.model) and self._stored):
             return _COLUMN if self._used_cells else self._default_rule
-        if model.kind == "multiclass":
+        if not model.label_encoder.has_threshold:
             rule = _LIKELIEST
         elif len(thresholds := set(model.thresholds)) == 1:
             rule = f"the model's stored threshold, {thresholds.pop():.3g}"
@@ -126,8 +125,8 @@ class Decisions:
         return sentences
 
     def _stored_cells(self, meaning: Meaning) -> np.ndarray:
-        numbers = {cell: meaning(cell) for cell in {answer.prediction for answer in self._stored}}
-        return np.array([numbers[answer.prediction] for answer in self._stored], dtype=float)
+        numbers = {cell: meaning(cell) for cell in {scan.prediction for scan in self._stored}}
+        return np.array([numbers[scan.prediction] for scan in self._stored], dtype=float)
 
     def _read(self, default: np.ndarray, meaning: Meaning, subject: str) -> np.ndarray:
         y_pred = default.astype(float)

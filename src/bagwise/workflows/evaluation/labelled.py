@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
@@ -22,9 +21,9 @@ from bagwise.tasks.registry import task_class
 from bagwise.utils.files import PathLike
 from bagwise.workflows.evaluation.decisions import Decisions
 from bagwise.workflows.evaluation.prediction_table import PredictionTable, same_label
+from bagwise.workflows.inputs.patients import patient_groups
+from bagwise.workflows.inputs.sheets import join_labels
 from bagwise.workflows.options import Columns
-from bagwise.workflows.patients import patient_groups
-from bagwise.workflows.sheets import join_labels
 
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 """`y_true`, `y_score` and `y_pred`."""
@@ -41,7 +40,6 @@ class LabelledPredictions:
         outputs: Of each label or class against the rest, where there are several.
     """
 
-    kind: Literal["binary", "multiclass", "multilabel"]
     table: PredictionTable
     labels: JoinedLabels
     kept: np.ndarray
@@ -107,7 +105,7 @@ def label_predictions(
 
 def _joined(table: PredictionTable, sheet: PathLike, columns: Columns) -> JoinedLabels:
     """The model's positive class is the sheet's too, unless the sheet says yes and no instead."""
-    positive = table.model.positive if table.model else None
+    positive = table.label_encoder.positive if table.label_encoder else None
     if positive is None or columns.positive is not None:
         return join_labels(sheet, table.identities, columns)
     if truth_of(positive) is None and not str(positive).isdigit():
@@ -120,13 +118,13 @@ def _joined(table: PredictionTable, sheet: PathLike, columns: Columns) -> Joined
 
 def _completed(columns: Columns, table: PredictionTable, sheet: PathLike) -> Columns:
     """Fill in what the predictions already say about the labels."""
-    names, model = list(table.outputs), table.model
+    names, encoder = list(table.outputs), table.label_encoder
     if not names or columns.classes or columns.positive is not None:
         return columns
-    if not (model and model.kind == "multiclass"):
+    if encoder is None or encoder.has_threshold:
         cells = read_table(sheet, expect=[*HEADINGS, *columns.labels])
         headings = tuple(filter(None, (find_column(cells, name) for name in names)))
-        if headings or model:
+        if headings or encoder:
             return replace(columns, labels=columns.labels or headings)
     return replace(columns, classes=tuple(names)) if len(names) > 2 else columns
 
@@ -138,10 +136,10 @@ def _binary(table: PredictionTable, labels: JoinedLabels, sheet: PathLike) -> La
             f"{sheet}: which of {', '.join(map(repr, sorted(set(values))))} is the positive class? "
             "Name it with --positive."
         )
-    model = table.model
-    if model and same_label(positive, model.negative):
+    encoder = table.label_encoder
+    if encoder and same_label(positive, encoder.negative):
         raise BagwiseError(
-            f"The probabilities in {table.path} are of not being {model.negative!r}, "
+            f"The probabilities in {table.path} are of not being {encoder.negative!r}, "
             "so that cannot be the positive class. Leave out --positive."
         )
     y_true = np.array([value == positive for value in values], dtype=float)
@@ -149,15 +147,12 @@ def _binary(table: PredictionTable, labels: JoinedLabels, sheet: PathLike) -> La
     name = table.output_named(labels.names[0]) or table.output_named(positive)
     if name is not None:
         y_score, y_pred = table.outputs[name][rows], decisions.of_output(name)
-    elif table.probability is None or (
-        model and model.kind == "multiclass" and model.negative is None
-    ):
+    elif table.probability is None or (encoder and not encoder.detects_findings):
         raise _no_output(table, labels.names[0])
     else:
         y_score = table.probability[rows]
         y_pred = decisions.of_finding(y_score, positive, set(values))
     return LabelledPredictions(
-        kind="binary",
         table=table,
         labels=labels,
         kept=kept,
@@ -180,7 +175,6 @@ def _multilabel(table: PredictionTable, labels: JoinedLabels) -> LabelledPredict
         y_score = y_score if table.probability is None else table.probability[rows]
         y_pred = decisions.of_finding(y_score)
     return LabelledPredictions(
-        kind="multilabel",
         table=table,
         labels=labels,
         kept=kept,
@@ -202,7 +196,6 @@ def _multiclass(table: PredictionTable, labels: JoinedLabels) -> LabelledPredict
     y_true, y_score = y_true[kept], np.column_stack(list(table.outputs.values()))[rows]
     y_pred = decisions.of_class(y_score)
     return LabelledPredictions(
-        kind="multiclass",
         table=table,
         labels=labels,
         kept=kept,

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bagwise.data.labels import LabelEncoder
 from bagwise.errors import BagwiseError
 from bagwise.io.identifiers import Identity
 from bagwise.io.labels.yes_no import truth_of
 from bagwise.io.tables.numbers import check_row_names, to_numbers
 from bagwise.io.tables.table import find_column, heading_key, read_table
 from bagwise.io.tables.writing import unguard
-from bagwise.workflows.answers import Answer, ModelFacts
-from bagwise.workflows.results import Run, read_run
+from bagwise.reports.results import ModelInfo, ScanResult
+from bagwise.workflows.results.folder import Results, read_results
 
 _PER_OUTPUT = "probability_"
 _MISSING = ["na", "nan", "n/a", "none", "null"]
@@ -39,15 +40,19 @@ class PredictionTable:
     outputs: dict[str, np.ndarray]
     uncertainty: np.ndarray | None
     prediction: pd.Series | None
-    run: Run | None
+    run: Results | None
 
     @property
-    def model(self) -> ModelFacts | None:
+    def model(self) -> ModelInfo | None:
         return self.run.model if self.run else None
 
+    @property
+    def label_encoder(self) -> LabelEncoder | None:
+        return self.run.model.label_encoder if self.run else None
+
     @cached_property
-    def answers(self) -> list[Answer]:
-        """The run's own answer for each row; none unless it has them all."""
+    def stored(self) -> list[ScanResult]:
+        """The result that `predict` stored for each row; none unless it has them all."""
         known = self.run.scans if self.run else {}
         return [known[id_] for id_ in self.ids] if known.keys() >= set(self.ids) else []
 
@@ -104,7 +109,7 @@ def read_predictions(path: Path) -> PredictionTable:
     if status := find_column(table, "status"):
         refused |= (table[status].str.casefold() == "refused").to_numpy()
     uncertainty, prediction = find_column(table, "uncertainty"), find_column(table, "prediction")
-    run = read_run(path)
+    run = read_results(path.parent)
     if run and (probability is None or not run.describes(ids, probability)):
         run = None
     return PredictionTable(

@@ -19,7 +19,8 @@ from bagwise.workflows.evaluation.prediction_table import (
     scan_names,
     unguarded,
 )
-from bagwise.workflows.results import SLICES, read_run
+from bagwise.workflows.results.folder import read_results
+from bagwise.workflows.results.tables import SLICES
 
 _MOST_ROWS_PER_SCAN = 1_000_000
 
@@ -34,7 +35,7 @@ def labelled_slices(
     """For each of the table's `rows` that has slice labels, by its place among them, a
     `(3, slices)` array of labels, scores and attention. NaN marks what is missing."""
     path = Path(scores or table.path.with_name(SLICES))
-    if not scores and (not path.is_file() or (not table.run and read_run(table.path))):
+    if not scores and (not path.is_file() or (not table.run and read_results(table.path.parent))):
         raise BagwiseError(
             f"--slice-labels needs the slice scores that go with {table.path}. Give them with "
             "--slices FILE, a table with scan, slice and score."

@@ -8,20 +8,17 @@ from bagwise.errors import BagwiseError
 from bagwise.io.dicom.scan import DicomScan
 from bagwise.io.masks import MaskedScan
 from bagwise.io.scan import Scan
-from bagwise.models.base import BagClassifier
 from bagwise.models.prediction import Prediction
-from bagwise.reports.dicom import Finding, KeySlice, dicom_objects
+from bagwise.reports.dicom import KeySlice, dicom_objects
+from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.reports.views import nearest_pictures
-from bagwise.workflows.answers import Answer
-from bagwise.workflows.scores import Scores
 
 
 def pacs_files(
-    model: BagClassifier,
+    model: ModelInfo,
     scan: Scan,
-    answer: Answer,
-    found: Prediction,
-    scores: Scores,
+    result: ScanResult,
+    prediction: Prediction,
     overlays: np.ndarray | None,
 ) -> dict[str, bytes]:
     """Contents by their paths in the output folder, or a `BagwiseError` that says why not."""
@@ -29,19 +26,10 @@ def pacs_files(
         scan = scan.plain
     if not isinstance(scan, DicomScan):
         raise BagwiseError("the source is not DICOM, so there is no study to add them to")
-    instances = found.instances
+    instances = prediction.instances
     assert instances is not None
-    finding = Finding(
-        model=model.name,
-        result=answer.result,
-        probability=found.probability,
-        uncertainty=found.uncertainty,
-        probabilities=answer.probabilities_of(model.label_encoder_.classes),
-        note=found.warning or "",
-        oriented=scan.oriented,
-    )
-    slices, slice_scores = [], scores.slice_scores()
-    for row in answer.top_slices[: len(scan.sources)]:
+    slices, slice_scores = [], prediction.slice_scores
+    for row in result.top_slices[: len(scan.sources)]:
         # The rows of a scan of one slice are its instances.
         number = row if len(scan.sources) > 1 else 0
         (shown,) = nearest_pictures(instances, [number])
@@ -55,6 +43,6 @@ def pacs_files(
                 heat=None if overlays is None else overlays[shown],
             )
         )
-    name = re.sub(r"[^A-Za-z0-9.-]+", "-", answer.id).strip(".-")[:64] or "scan"
-    objects = dicom_objects(finding, slices)
-    return {f"dicom/{name}_{answer.key}_{kind}.dcm": content for kind, content in objects.items()}
+    name = re.sub(r"[^A-Za-z0-9.-]+", "-", result.id).strip(".-")[:64] or "scan"
+    objects = dicom_objects(result, model, slices, oriented=scan.oriented)
+    return {f"dicom/{name}_{result.key}_{kind}.dcm": content for kind, content in objects.items()}

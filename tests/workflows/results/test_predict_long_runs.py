@@ -12,8 +12,8 @@ import pytest
 
 from bagwise import BagwiseError
 from bagwise.synthetic import heads
-from bagwise.workflows.journal import open_journal
 from bagwise.workflows.predict import predict
+from bagwise.workflows.results.journal import open_journal
 from tests.support.brightness import brightness_model
 from tests.support.clusters import loopback_cluster
 from tests.support.outputs import tables_of
@@ -51,7 +51,7 @@ def finished(folder):
         for path in folder.glob("journal.sqlite*"):
             shutil.copy(path, copy)
         with open_journal(Path(copy)) as journal:
-            return {path.stem for path in folder.glob("pictures/*.js") if journal.answer(path.stem)}
+            return {path.stem for path in folder.glob("pictures/*.js") if journal.result(path.stem)}
 
 
 def test_twenty_kills_lose_nothing_finished_and_corrupt_nothing(

@@ -1,9 +1,10 @@
 """DATA of any kind, read in the one way that every command shares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from bagwise.errors import BagwiseError
 from bagwise.io.features import FeatureBags, is_feature_data, read_bags
@@ -11,6 +12,9 @@ from bagwise.io.identifiers import Identity
 from bagwise.tasks.registry import task_class, task_names
 from bagwise.utils.files import PathLike
 from bagwise.workflows.options import Reading
+
+if TYPE_CHECKING:
+    from bagwise.models.base import BagClassifier
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,3 +80,11 @@ def read_data(
 
         scans = with_masks(scans, reading.masks)
     return Data([scan.id for scan in scans], scans, notes)
+
+
+def reading_for(reading: Reading | None, model: "BagClassifier") -> Reading:
+    """Pictures show the window of the model's training pictures, unless the user names one."""
+    reading = reading or Reading()
+    window = reading.image_window or (model.task_.assumed_window() if model.task_ else None)
+    masks = reading.masks and Path(reading.masks).absolute()
+    return replace(reading, image_window=window, masks=masks)

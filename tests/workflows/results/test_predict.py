@@ -12,9 +12,9 @@ from bagwise.synthetic import heads, slides
 from bagwise.tasks.ct import Slices
 from bagwise.tasks.tiles import Tiles
 from bagwise.workflows.check import check
-from bagwise.workflows.journal import open_journal
 from bagwise.workflows.predict import predict
-from bagwise.workflows.results import read_run
+from bagwise.workflows.results.folder import read_results
+from bagwise.workflows.results.journal import open_journal
 from tests.support.brightness import brightness_model
 from tests.support.centroid import Centroid, planted_bags
 from tests.support.outputs import rows_of, tables_of
@@ -166,20 +166,20 @@ def test_a_slide_has_a_row_a_tile(tmp_path, out):
 def test_what_evaluate_needs_reads_back(studies, out):
     model = brightness_model()
     predict(model, studies, out)
-    run, scan = read_run(out / "predictions.csv"), read_scans(studies)[1]
+    run, scan = read_results(out), read_scans(studies)[1]
     found = model.explain(scan)
-    assert (run.model.positive, run.model.thresholds) == ("bleed", [0.5])
+    assert (run.model.label_encoder.positive, run.model.thresholds) == ("bleed", [0.5])
     assert run.scans[scan.id].identifiers == scan.identifiers
-    assert len({answer.patient for answer in run.scans.values()}) == len(run.scans)
+    assert len({result.patient for result in run.scans.values()}) == len(run.scans)
     assert np.array_equal(run.embeddings()[scan.id], found.embedding)
     assert run.top_picture(scan.id).slice == found.scores.argmax()
     assert run.describes([scan.id], [round(found.probability, 2)])
     assert not run.describes([scan.id], [found.probability + 0.1])
-    assert read_run(studies / "predictions.csv") is None
+    assert read_results(studies) is None
 
 
 def test_feature_bags_in_several_batches_match_the_model(tmp_path, out, monkeypatch):
-    monkeypatch.setattr("bagwise.workflows.predict._VALUES_A_BATCH", 100)
+    monkeypatch.setattr("bagwise.workflows.results.predictor._VALUES_PER_BATCH", 100)
     bags, y, _ = planted_bags(40)
     model = Centroid().fit(bags[:30], y[:30])
     names = ["=1+1", *(f"bag{number}" for number in range(1, 40))]

@@ -12,7 +12,7 @@ from bagwise.io.identifiers import Identity
 from bagwise.io.labels.conventions import ScanTable
 from bagwise.tasks.registry import sheet_conventions, task_class
 from bagwise.utils.files import PathLike
-from bagwise.workflows.data import Data, read_data
+from bagwise.workflows.inputs.data import Data, read_data
 from bagwise.workflows.options import Columns, Reading
 
 if TYPE_CHECKING:

@@ -7,16 +7,18 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from bagwise.data.labels import LabelEncoder
 from bagwise.errors import BagwiseError
-from bagwise.workflows.answers import Answer
-from bagwise.workflows.scores import Scores
+from bagwise.models.prediction import Prediction
+from bagwise.reports.results import ScanResult
 
 JOURNAL = "journal.sqlite"
 
+# The columns keep the names that every release has given them.
 _COLUMNS = {"scans": ["key", "answer", "scores", "embedding"], "checksums": ["key", "crc"]}
 _SET_UP = """
 PRAGMA journal_mode = WAL;
@@ -29,47 +31,44 @@ COMMIT;
 """
 
 
-class Entry(NamedTuple):
-    """A refused scan has neither scores nor an embedding."""
-
-    answer: Answer
-    scores: Scores | None = None
-    embedding: np.ndarray | None = None
-
-
 class Journal:
+    """Results and predictions by their keys. `open_journal` gives it."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    def add(self, entries: Iterable[Entry]) -> None:
+    def add(self, scans: Iterable[tuple[ScanResult, Prediction]]) -> None:
         rows = [
             (
-                answer.key,
-                json.dumps(answer.stored()),
-                scores and json.dumps(vars(scores), default=_pack),
-                None if embedding is None else embedding.astype("<f4").tobytes(),
+                result.key,
+                json.dumps(result.state()),
+                json.dumps(prediction.state() | {"embedding": None}, default=_pack),
+                None
+                if prediction.embedding is None
+                else prediction.embedding.astype("<f4").tobytes(),
             )
-            for answer, scores, embedding in entries
+            for result, prediction in scans
         ]
         with self._database:
             self._database.executemany("INSERT OR REPLACE INTO scans VALUES (?, ?, ?, ?)", rows)
             checksums = ((key, _checksum(cells)) for key, *cells in rows)
             self._database.executemany("INSERT OR REPLACE INTO checksums VALUES (?, ?)", checksums)
 
-    def answer(self, key: str) -> Answer | None:
+    def result(self, key: str) -> ScanResult | None:
         """None also if the scan's row is damaged, so that it is computed again."""
         query = "SELECT crc, answer, scores, embedding FROM scans JOIN checksums USING (key)"
         row = self._database.execute(f"{query} WHERE key = ?", [key]).fetchone()
         if row is None or row[0] != _checksum(row[1:]):
             return None
-        return Answer.from_stored(json.loads(row[1]))
+        return ScanResult(**json.loads(row[1]))
 
-    def scores(self, key: str) -> Scores:
-        return Scores(**json.loads(self._cell("scores", key), object_hook=_unpack))
-
-    def embedding(self, key: str) -> np.ndarray | None:
-        content = self._cell("embedding", key)
-        return np.frombuffer(content, "<f4") if content else None
+    def prediction(self, key: str, label_encoder: LabelEncoder) -> Prediction:
+        """The prediction behind a `result`, without its pictures."""
+        query = "SELECT scores, embedding FROM scans WHERE key = ?"
+        text, embedding = self._database.execute(query, [key]).fetchone()
+        state = json.loads(text, object_hook=_unpack)
+        state["embedding"] = np.frombuffer(embedding, "<f4") if embedding else None
+        return Prediction.from_state(state, label_encoder)
 
     def keep_only(self, keys: set[str]) -> None:
         kept = {key.encode() for key in keys}
@@ -79,13 +78,10 @@ class Journal:
                 stale = [[number] for number, key in rows if key not in kept]
                 self._database.executemany(f"DELETE FROM {table} WHERE rowid = ?", stale)
 
-    def _cell(self, column: str, key: str) -> Any:
-        row = self._database.execute(f"SELECT {column} FROM scans WHERE key = ?", [key]).fetchone()
-        return row[0] if row else None
-
 
 @contextmanager
 def open_journal(folder: Path) -> Iterator[Journal]:
+    """The journal of a results folder. While it is open, no other process can open it."""
     path = folder / JOURNAL
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -132,8 +128,7 @@ def _checksum(cells: Iterable[object]) -> int:
 
 
 def _pack(array: np.ndarray) -> dict[str, object]:
-    plain = np.array(array.tolist()) if array.dtype == object else array
-    return {"$array": [plain.dtype.str, plain.shape, base64.b64encode(plain.tobytes()).decode()]}
+    return {"$array": [array.dtype.str, array.shape, base64.b64encode(array.tobytes()).decode()]}
 
 
 def _unpack(node: dict[str, Any]) -> Any:

@@ -1,0 +1,1 @@
+"""What the commands read: data, label sheets and settings."""

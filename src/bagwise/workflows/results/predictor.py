@@ -1,0 +1,110 @@
+"""Scoring scans with a loaded model. It writes nothing, so any thread or machine can do it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bagwise.errors import BagwiseError, RefusedScanError, import_extra
+from bagwise.io.identifiers import Identity
+from bagwise.io.memory import within_memory
+from bagwise.io.scan import Scan
+from bagwise.models.base import BagClassifier
+from bagwise.models.prediction import Prediction
+from bagwise.reports.results import ModelInfo, ScanResult
+from bagwise.reports.views import view_files
+from bagwise.utils.hashing import cache_key, content_key
+
+SUBFOLDERS = ("pictures", "dicom")
+_VALUES_PER_BATCH = 4_000_000
+
+Scored = tuple[ScanResult, Prediction | None, dict[str, bytes]]
+"""A scan's row, its prediction unless it was refused, and the contents of `ScanResult.files`."""
+
+
+class Job(NamedTuple):
+    """A scan or feature bag to score. `key` becomes that of its result."""
+
+    key: str
+    identity: Identity
+    bag: Scan | np.ndarray
+
+
+class Predictor:
+    """A fitted model, and what to make beside each prediction.
+
+    Args:
+        pictures: Whether to make the viewer's pictures.
+        dicom: Whether to make DICOM objects for the PACS.
+
+    Example:
+        >>> result, prediction, files = Predictor(load_model("starter")).score(scan)
+    """
+
+    def __init__(self, model: BagClassifier, *, pictures: bool = True, dicom: bool = False) -> None:
+        if dicom:
+            import_extra("highdicom", extra="dicom")
+        self.model, self.pictures, self.dicom = model, pictures, dicom
+        self.model_key, self.info = content_key(model.state()), ModelInfo.of(model)
+
+    def key(self, scan: Scan) -> str:
+        """The key that the scan's result will have. It changes with the scan and the model."""
+        return self.job(Identity.of(scan), scan).key
+
+    def job(self, identity: Identity, bag: Scan | np.ndarray) -> Job:
+        content: object = bag
+        if isinstance(bag, Scan):
+            content = [bag.fingerprint, bag.sources, bag.repairs, bag.notes]
+        key = cache_key(self.model_key, self.pictures, identity.id, content)
+        return Job(key[:24], identity, bag)
+
+    def score(self, scan: Scan) -> Scored:
+        """Score one scan. A scan that cannot be used gives a refusal, not an error."""
+        result, prediction, files = self._score_scan(self.key(scan), scan)
+        return replace(result, **vars(Identity.of(scan))), prediction, files
+
+    def score_batch(self, jobs: Sequence[Job]) -> list[Scored]:
+        """Score one of `batches`. The results lack the scans' identifiers."""
+        if isinstance(scan := jobs[0].bag, Scan):
+            return [self._score_scan(jobs[0].key, scan)]
+        predictions = self.model.explain_all(job.bag for job in jobs)
+        return [
+            (ScanResult.of(job.identity.id, job.key, prediction, None), prediction, {})
+            for job, prediction in zip(jobs, predictions, strict=True)
+        ]
+
+    def _score_scan(self, key: str, scan: Scan) -> Scored:
+        try:
+            with within_memory():
+                prediction = self.model.explain(scan)
+        except RefusedScanError as error:
+            return ScanResult.refusal(scan.id, key, str(error)), None, {}
+        instances, scores = prediction.instances, prediction.scores
+        assert instances is not None
+        result, files = ScanResult.of(scan.id, key, prediction, scan), dict[str, bytes]()
+        if self.pictures or self.dicom:
+            overlays = instances.overlays(scores, prediction.heatmaps)
+        if self.pictures:
+            stem = f"pictures/{key}"
+            files |= view_files(stem, scan, instances, scores, overlays, result.top_slices)
+        if self.dicom:
+            from bagwise.workflows.results.pacs import pacs_files
+
+            try:
+                files |= pacs_files(self.info, scan, result, prediction, overlays)
+            except BagwiseError as error:
+                result = replace(result, note=f"{result.note} No DICOM objects: {error}.".strip())
+        result = replace(result, exported=self.dicom, files=list(files))
+        return result, prediction.without_pictures(), files
+
+
+def batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    """Each scan alone, and feature bags in as few batches as keep the memory small."""
+    batch, values = [], 0
+    for job in jobs:
+        batch.append(job)
+        values += _VALUES_PER_BATCH if isinstance(job.bag, Scan) else job.bag.size
+        if values >= _VALUES_PER_BATCH or job is jobs[-1]:
+            yield batch
+            batch, values = [], 0
