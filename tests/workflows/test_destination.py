@@ -32,6 +32,7 @@ COMMANDS = {
     "evaluate": "evaluate table.csv --labels sheet.csv -o out",
     "compare": "compare bags.csv --model top-logistic --folds 2 -o out",
     "embed": "embed network bags.csv -o out/features.csv",
+    "export": "export network -o out/model.onnx",
 }
 
 
@@ -86,7 +87,7 @@ def test_each_output_is_replaced_until_someone_changes_it(command, cli, out, mon
         *[("check", "scans.csv"), ("check", "report.html"), ("train", "model")],
         *[("train", "model.html"), ("predict", "instances.csv"), ("predict", "journal.sqlite")],
         *[("predict", "run.json"), ("predict", "pictures"), ("evaluate", "metrics.json")],
-        *[("compare", "runs.csv"), ("embed", "features.csv")],
+        *[("compare", "runs.csv"), ("embed", "features.csv"), ("export", "model.onnx")],
     ],
 )
 def test_a_strangers_file_is_left_alone(command, name, cli, out):

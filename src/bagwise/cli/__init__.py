@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from bagwise.cli import check, compare, demo, embed, evaluate, models, predict, train
+from bagwise.cli import check, compare, demo, embed, evaluate, export, models, predict, train
 from bagwise.cli.option_groups import with_option_groups
 from bagwise.cli.output import say
 from bagwise.errors import BagwiseError
@@ -30,6 +30,7 @@ for command in (
     evaluate.evaluate,
     compare.compare,
     embed.embed,
+    export.export,
     models.models,
 ):
     app.command()(with_option_groups(command))

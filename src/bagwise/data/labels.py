@@ -86,7 +86,7 @@ class LabelEncoder(ABC):
     def uncertainty(self, outputs: np.ndarray, of_first_output: np.ndarray) -> np.ndarray:
         return of_first_output
 
-    def scored_output(self, logits: np.ndarray) -> int:
+    def scored_output(self, logits: np.ndarray) -> int | np.intp:
         """The output that a bag's instance scores speak for."""
         return 0
 
@@ -179,8 +179,8 @@ class MulticlassEncoder(LabelEncoder):
     def uncertainty(self, outputs: np.ndarray, of_first_output: np.ndarray) -> np.ndarray:
         return (1 - self.class_probabilities(outputs).max(axis=1)) / (1 - 1 / len(self.classes))
 
-    def scored_output(self, logits: np.ndarray) -> int:
-        return 1 + int(logits[1:].argmax()) if self.negative is None else 0
+    def scored_output(self, logits: np.ndarray) -> int | np.intp:
+        return 1 + logits[1:].argmax() if self.negative is None else 0
 
     def verdict(self, label: Any, *, positive: bool, indeterminate: bool) -> Verdict:
         if self.negative is None:

@@ -50,6 +50,33 @@ class _Process(gpytorch.models.ApproximateGP):
         return super().train(True)
 
 
+class _FixedPosterior(nn.Module):
+    """A trained `_Process` with L⁻¹ worked out beforehand, since ONNX has no Cholesky factor."""
+
+    def __init__(self, process: _Process) -> None:
+        super().__init__()
+        strategy, kernel = process.variational_strategy, process.kernel
+        points, posterior = strategy.inducing_points, strategy.variational_distribution
+        identity = torch.eye(points.shape[-2]).to(points)
+        lower = torch.linalg.cholesky(kernel(points).to_dense() + SparseGP.JITTER * identity)
+        whitening = torch.linalg.solve_triangular(lower, identity, upper=False)
+        # All scaling and transposing is done here: ONNX Runtime may fuse either with a product
+        # into an operator that has no float64.
+        self.scale = kernel.outputscale[..., None]
+        self.whitening = self.scale[..., None] * whitening.mT
+        self.precision = kernel.base_kernel.lengthscale.expand_as(points).mT ** -2
+        self.points = points.mT * self.precision
+        self.norms = (points.mT * self.points).sum(-2, keepdim=True)
+        self.mean = posterior.mean[..., None, :]
+        self.excess = posterior.covariance_matrix - identity
+
+    def forward(self, rows: Tensor) -> Gaussian:
+        half_norms = ((rows * rows) @ self.precision + self.norms) / 2
+        a = (rows @ self.points - half_norms).exp() @ self.whitening
+        variance = self.scale + SparseGP.JITTER + (a @ self.excess * a).sum(-1)
+        return Gaussian((a * self.mean).sum(-1), variance)
+
+
 class SparseGP(nn.Module):
     """A whitened sparse variational GP with an RBF kernel (Hensman et al. 2015), in float64.
 
@@ -82,7 +109,8 @@ class SparseGP(nn.Module):
     def forward(self, x: Tensor) -> Gaussian:
         """The marginals at `(..., inputs)`, as two `(..., outputs)` tensors of `x`'s type."""
         rows = x.reshape(-1, x.shape[-1]).double()
-        parts = zip(*map(self._marginals, rows.split(_ROWS_AT_ONCE)), strict=True)
+        runs = [rows] if torch.jit.is_tracing() else rows.split(_ROWS_AT_ONCE)
+        parts = zip(*map(self._marginals, runs), strict=True)
         mean, variance = (torch.cat(part).reshape(*x.shape[:-1], -1).to(x) for part in parts)
         return Gaussian(self.mean(x) + mean, variance)
 
@@ -90,6 +118,11 @@ class SparseGP(nn.Module):
         with _ONE_AT_A_TIME:
             f = self.process(rows)
             return Gaussian(f.mean.mT, f.variance.mT)
+
+    @torch.no_grad()
+    def fix_posterior(self) -> None:
+        """Leave only plain tensor operations, for export. The layer can then no longer train."""
+        self.process = _FixedPosterior(self.process)
 
     def kl(self) -> Tensor:
         """KL(q(u) ‖ p(u)), summed over the outputs."""

@@ -4,6 +4,8 @@ Each takes an optional `(bags, instances)` mask that is true for real instances.
 places hold never reaches a result or a gradient. `OverPixels` applies any of them to score maps.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -17,7 +19,10 @@ def _count(x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def _sum_of_top(x: Tensor, mask: Tensor | None, k: int) -> Tensor:
-    top = _masked(x, mask, -torch.inf).topk(min(k, x.shape[-2]), dim=-2).values
+    # While a model is traced for export, a size is a tensor, which `min` would make a constant.
+    size: Any = x.shape[-2]
+    count = size.clamp(max=k) if isinstance(size, Tensor) else min(size, k)
+    top = _masked(x, mask, -torch.inf).topk(count, dim=-2).values  # type: ignore[arg-type]
     real = torch.arange(top.shape[-2], device=x.device) < _count(x, mask)
     return _masked(top, real, 0).sum(-2)
 

@@ -1,11 +1,13 @@
 """timm needs torchvision, so these run in an environment of their own: `make test-lowest`."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from safetensors.torch import save_file
 
 import bagwise
+from bagwise.models.export import to_onnx
 from bagwise.models.neural import encoders as frozen
 from bagwise.synthetic.heads import write_studies
 
@@ -65,3 +67,12 @@ def test_the_model_file_holds_the_encoder(cohort, reference, tmp_path, fine_tune
 def test_an_unknown_encoder_is_named(cohort):
     with pytest.raises(bagwise.BagwiseError, match="timm/no_such_net"):
         small(encoder="timm/no_such_net").fit(*cohort)
+
+
+@pytest.mark.parametrize("fine_tune", [False, True])
+def test_the_encoder_is_exported_with_the_model(cohort, reference, fine_tune):
+    settings = {"encoder": "timm/resnet10t", "encoder_weights": str(reference[1])}
+    model, scan = small(**settings, fine_tune=fine_tune).fit(*cohort), cohort[0][0]
+    session = onnxruntime.InferenceSession(to_onnx(model).content)
+    (probability,) = session.run(["probability"], {"instances": model.preprocess(scan).bag})
+    assert probability == pytest.approx(model.explain(scan).probability, abs=1e-4)

@@ -1,6 +1,7 @@
 """Running an ensemble of trained networks on bags, and averaging their outputs."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -49,34 +50,69 @@ def _inputs(networks: Sequence[Network], bags: list[np.ndarray]) -> list[Tensor]
     return [inputs[network.transform] for network in networks]
 
 
-def _infer_batch(
-    networks: Sequence[Network], bags: list[np.ndarray], encoder: LabelEncoder, max_pooling: bool
-) -> list[ModelOutput]:
-    sizes, pooled, by_instance, maps = [len(bag) for bag in bags], [], [], []
-    for network, x in zip(networks, _inputs(networks, bags), strict=True):
+class EnsembleOutput(NamedTuple):
+    """The networks' average for a batch of bags.
+
+    Attributes:
+        logits, logit_stds: `(bags, outputs)`.
+        instance_logits: `(instances, outputs)`, the bags end to end.
+        attention: `(bags, longest)`.
+        maps: `(instances, outputs, rows, columns)` logits.
+    """
+
+    logits: Tensor
+    logit_stds: Tensor
+    instance_logits: Tensor
+    embeddings: Tensor
+    attention: Tensor | None
+    maps: Tensor | None
+
+
+def ensemble_output(
+    networks: Sequence[Network], inputs: Sequence[Tensor], sizes: list[int], *, max_pooling: bool
+) -> EnsembleOutput:
+    """From each network's input to their average. `export` traces this, so it keeps to tensors."""
+    pooled, by_instance, maps = [], [], []
+    for network, x in zip(networks, inputs, strict=True):
         features, score_map = network.encoder(x)
         pooled.append(network.pool(features, sizes))
         by_instance.append(network.instance_logits(features, sizes))
         if score_map is not None and score_map.ndim == 4:
             maps.append(score_map)
-    member_logits = _stacked([output.predictive_logits() for output in pooled])
-    variances = _stacked([output.logit_variances() for output in pooled]).mean(axis=0)
-    logits, stds = member_logits.mean(axis=0), np.sqrt(variances + member_logits.var(axis=0))
-    instance_logits = _stacked(by_instance).mean(axis=0)
-    embeddings = torch.cat([output.embeddings for output in pooled], dim=1).cpu().numpy()
+    member_logits = [output.predictive_logits() for output in pooled]
+    logits, instance_logits = _mean(member_logits), _mean(by_instance)
+    variances = _mean([output.logit_variances() for output in pooled])
+    disagreement = _mean([(member - logits) ** 2 for member in member_logits])
+    if max_pooling:
+        bags = instance_logits.split(sizes) if len(sizes) > 1 else [instance_logits]
+        logits = torch.stack([bag.amax(0) for bag in bags])
     attending = [output.attention_logits for output in pooled]
     weights = [values.softmax(-1).mean(0) for values in attending if values is not None]
-    attention = _stacked(weights).mean(axis=0) if weights else None
-    heat = _stacked(_on_finest_grid(maps)).mean(axis=0) if maps else None
+    return EnsembleOutput(
+        logits=logits,
+        logit_stds=(variances + disagreement).sqrt(),
+        instance_logits=instance_logits,
+        embeddings=torch.cat([output.embeddings for output in pooled], dim=1),
+        attention=_mean(weights) if weights else None,
+        maps=_mean(_on_finest_grid(maps)) if maps else None,
+    )
+
+
+def _infer_batch(
+    networks: Sequence[Network], bags: list[np.ndarray], encoder: LabelEncoder, max_pooling: bool
+) -> list[ModelOutput]:
+    sizes = [len(bag) for bag in bags]
+    average = ensemble_output(networks, _inputs(networks, bags), sizes, max_pooling=max_pooling)
+    arrays: list[Any] = [None if values is None else values.cpu().numpy() for values in average]
+    logits, stds, instance_logits, embeddings, attention, heat = arrays
 
     outputs = []
     for bag, stop in enumerate(np.cumsum(sizes)):
         rows = slice(stop - sizes[bag], stop)
-        bag_logits = instance_logits[rows].max(axis=0) if max_pooling else logits[bag]
-        scored = encoder.scored_output(bag_logits)
+        scored = encoder.scored_output(logits[bag])
         outputs.append(
             ModelOutput(
-                logits=bag_logits.astype(float),
+                logits=logits[bag].astype(float),
                 scores=expit(instance_logits[rows, scored].astype(float)),
                 logit_std=float(stds[bag, 0]),
                 attention=None if attention is None else attention[bag, : sizes[bag]],
@@ -87,8 +123,8 @@ def _infer_batch(
     return outputs
 
 
-def _stacked(values: Sequence[Tensor]) -> np.ndarray:
-    return np.stack([value.cpu().numpy() for value in values])
+def _mean(values: list[Tensor]) -> Tensor:
+    return torch.stack(values).mean(0) if len(values) > 1 else values[0]
 
 
 def _on_finest_grid(maps: list[Tensor]) -> list[Tensor]:

@@ -20,12 +20,12 @@ class DensityCNN(nn.Module):
 
     def __init__(self, channels: int, width: int = 16) -> None:
         super().__init__()
-        self.width = width
+        self.width, self.bins = width, channels * _BINS
         distances = torch.linspace(0, _BINS - 1, 256)[:, None] - torch.arange(_BINS)
         self.register_buffer("table", (1.25 - distances.abs()).clamp(0, 1), persistent=False)
         self.layers = nn.Sequential(
-            nn.BatchNorm3d(channels * _BINS, eps=1e-3, affine=False),
-            nn.Conv3d(channels * _BINS, width, 1),
+            nn.BatchNorm3d(self.bins, eps=1e-3, affine=False),
+            nn.Conv3d(self.bins, width, 1),
             nn.ReLU(inplace=True),
             nn.Conv3d(width, width, 3, padding=(1, 0, 0)),
             nn.ReLU(inplace=True),
@@ -33,5 +33,5 @@ class DensityCNN(nn.Module):
 
     def forward(self, patches: Tensor) -> Tensor:
         levels = patches.movedim(1, -1).int()
-        shares = embedding(levels, self.table).flatten(-2).movedim(-1, 1)
+        shares = embedding(levels, self.table).view(*levels.shape[:-1], self.bins).movedim(-1, 1)
         return self.layers(avg_pool3d(shares, 2).pow_(4))

@@ -1,5 +1,7 @@
 """The parts of a network that finds small lesions: a score map, and attention to its evidence."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad
@@ -35,16 +37,20 @@ class EvidenceEncoder(ImageEncoder):
         return Encoded(maps.amax(dim=(2, 3)), maps)
 
 
-def _tissue_cells(images: Tensor) -> list[tuple[int, int]]:
-    """The rows and columns of cells around all soft tissue. The air beyond is skipped."""
-    sample = images[:, images.shape[1] // 3, ::4, ::4]
+def _tissue_cells(images: Tensor) -> list[tuple[Any, Any]]:
+    """The rows and columns of cells around all soft tissue. The air beyond is skipped.
+
+    The bounds stay tensors, so that an exported model finds them anew in each scan.
+    """
+    sample = images[:, images.shape[1] // 3, None, ::4, ::4]
     grey = ((sample > 8) & (sample < 247)).float()
-    tissue = (avg_pool2d(grey, STRIDE // 4) == 1).any(dim=0).cpu()
+    tissue = (avg_pool2d(grey, STRIDE // 4) == 1).float().amax(dim=(0, 1)).cpu()
     tissue = tissue[: images.shape[2] // STRIDE, : images.shape[3] // STRIDE]
     spans = []
-    for profile in (tissue.any(dim=1), tissue.any(dim=0)):
-        cells = profile.nonzero().flatten().tolist() or [0, len(profile)]
-        spans.append((max(0, cells[0] - 2), min(len(profile), cells[-1] + 3)))
+    for profile in (tissue.amax(dim=1), tissue.amax(dim=0)):
+        # `argmax` gives the first cell with tissue, and 0 if there is none.
+        before, after = ((cells.argmax() - 2).clamp(min=0) for cells in (profile, profile.flip(0)))
+        spans.append((before, profile.shape[0] - after))
     return spans
 
 

@@ -65,6 +65,8 @@ class ImageEncoder(Encoder):
         self.train(self.training)
 
     def forward(self, images: Tensor) -> Encoded:
+        if torch.jit.is_tracing():
+            return self.encode(images)
         pixels = images[0, 0].numel()
         chunks = images.split(max(1, (2**24 if images.is_cuda else self.chunk_pixels) // pixels))
         shares = images.is_cpu and self.shares_out_chunks and worth_sharing(len(chunks))

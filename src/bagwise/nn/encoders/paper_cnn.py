@@ -58,7 +58,7 @@ class PaperCNN(TakesGenerator):
 
     def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
         first = self.blocks[0]
-        if images.is_cpu and not first.get_submodule("norm").training:
+        if images.is_cpu and not (first.get_submodule("norm").training or torch.jit.is_tracing()):
             x = _around_air(self._early(), images)
         else:
             x = self.blocks[1](first(channels_last(images).mul_(1 / 255)))
@@ -120,7 +120,7 @@ class _Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.conv(x)
-        if self.norm.training or not self.pools:
+        if self.norm.training or not self.pools or torch.jit.is_tracing():
             x = self.norm(x.relu_())
             return max_pool2d(x, 2) if self.pools else x
         return self.norm(self.pooled(x))

@@ -37,6 +37,8 @@ class TextureEncoder(Encoder):
         self.register_buffer("filters", _derivatives())
 
     def forward(self, tiles: Tensor) -> Encoded:
+        if torch.jit.is_tracing():
+            return Encoded(self._describe(tiles))
         chunks = tiles.split(max(1, _PIXELS_AT_ONCE // tiles[0, 0].numel()))
         return Encoded(torch.cat([self._describe(chunk) for chunk in chunks]))
 
@@ -48,7 +50,7 @@ class TextureEncoder(Encoder):
         for _ in range(self.scales):
             parts.append(self._shapes(stains, deviation))
             stains = avg_pool2d(stains, 2)
-        return torch.cat(parts, dim=1).view(len(tiles), -1)
+        return torch.cat(parts, dim=1).view(-1, self.width)
 
     def _shapes(self, stains: Tensor, deviation: Tensor) -> Tensor:
         dx, dy, laplacian, shear, twist = conv2d(stains, self.filters).flatten(2).unbind(1)
@@ -56,8 +58,8 @@ class TextureEncoder(Encoder):
         lines = (saddle + laplacian) / 2**0.5, (saddle - laplacian) / 2**0.5
         classes = torch.stack([2 * slope, laplacian, -laplacian, *lines], dim=1)
         strongest = torch.maximum(classes.amax(1), saddle)
-        winners = torch.empty_like(classes)
-        torch.ge(classes, strongest.clamp(min=_FLAT)[:, None], out=winners)
+        least = strongest.clamp(min=_FLAT)[:, None]
+        winners = torch.ge(classes, least, out=torch.empty_like(classes))
         shares = winners.mean(-1) / ((strongest > _FLAT).float().mean(-1, keepdim=True) + 0.01)
         sizes = torch.stack([slope, laplacian.relu(), (-laplacian).relu(), saddle], dim=1)
         mean, rms = sizes.mean(-1) + 1e-3, sizes.square().mean(-1).sqrt() + 1e-3

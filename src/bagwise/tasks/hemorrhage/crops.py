@@ -18,9 +18,10 @@ _VISIBLE_HU, _FEWEST_VISIBLE_PIXELS = 9.0, 16
 def with_neighbours(slices: np.ndarray) -> np.ndarray:
     """`(slices, 3 · channels, ...)`: each slice between the ones below and above it."""
     # Channels last in memory, as the convolutions of each of an ensemble's networks want them.
-    stacks = slices[_neighbours(np.arange(len(slices)), len(slices))]
-    planes = stacks.reshape(len(slices), -1, *slices.shape[2:]).swapaxes(0, 1)
-    return np.stack(planes, axis=-1).transpose(0, 3, 1, 2)
+    padded = np.concatenate([slices[:1], slices, slices[-1:]])
+    shifted = (padded[:-2], slices, padded[2:])
+    planes = [stack[:, channel] for stack in shifted for channel in range(slices.shape[1])]
+    return np.moveaxis(np.stack(planes, axis=-1), -1, 1)
 
 
 def _neighbours(index: np.ndarray | int, count: int) -> np.ndarray:
