@@ -34,7 +34,10 @@ def scan_digest(instances: Instances) -> str:
 
 @dataclass(frozen=True)
 class CachedBag:
-    """One scan's `Instances.bag` on disk. `digest` is that of all its instances."""
+    """One scan's `Instances.bag` on disk. `digest` is that of all its instances.
+
+    `spans` are those of the bag's instances, or None if the scan is no stack of slices.
+    """
 
     scan: Scan
     task: Task
@@ -43,6 +46,7 @@ class CachedBag:
     digest: str
     warning: str | None
     out_of_scope: bool
+    spans: Sequence[Sequence[int]] | None
 
     def load(self) -> np.ndarray:
         """The instances, mapped from disk; made again if they were evicted or never fitted in."""
@@ -75,7 +79,7 @@ def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedSc
     """Preprocess the scans that the cache does not hold yet. A refused scan gives its error."""
     folder = cache_folder("instances")
     remove_abandoned(folder)
-    settings = [task.name, task.model_dump(mode="json")]
+    settings = [task.name, task.model_dump(mode="json"), list(CachedBag.__annotations__)]
     paths = [folder / f"{cache_key(settings, scan.fingerprint)}.npy" for scan in scans]
     space = _Space(folder, in_use=set(paths))
 
@@ -90,10 +94,14 @@ def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedSc
             instances = task.preprocess(scan)
         except RefusedScanError as error:
             return RefusedScanError(str(error))
-        data, facts = (
-            instances.bag,
-            [scan_digest(instances), instances.warning, instances.out_of_scope],
-        )
+        data = instances.bag
+        spans = instances.spans[instances.relevant].tolist() if len(scan.sources) > 1 else None
+        facts: list[Any] = [
+            scan_digest(instances),
+            instances.warning,
+            instances.out_of_scope,
+            spans,
+        ]
         if space.reserve(data.nbytes):
             _store(path, data, json.dumps([data.shape, *facts]))
         return CachedBag(scan, task, path, data.shape, *facts)

@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bagwise.bags import Bags
 from bagwise.data.cache import CachedBag, CachedBags, cache_scans, cached_bags, digest
 from bagwise.data.inputs import Bag, listed_bags, scan_warning, scans_in
 from bagwise.data.labels import Label, LabelEncoder, encode_labels
+from bagwise.data.slice_labels import InstanceTargets, checked_slice_labels
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.scan import Scan
 from bagwise.stats.splits import assign_folds, link_groups
@@ -40,6 +42,8 @@ class Dataset:
         out_of_scope: For each bag, whether it must not be called positive either.
         columns: Further values with one entry per bag, by name, which `take` keeps in step.
         refused: The reason for each scan that was left out, by its ID.
+        spans: For each scan, the slices that its instances cover, as in `CachedBag`.
+        slice_labels: For each bag, if `with_slice_labels` gave any. Otherwise it is empty.
 
     Example:
         >>> data = model.make_dataset(scans, labels, skip_refused=True)
@@ -60,6 +64,8 @@ class Dataset:
     feature_names: list[str] | None
     columns: Mapping[str, list[Any]] = field(default_factory=dict)
     refused: Mapping[str, str] = field(default_factory=dict)
+    spans: Sequence[Sequence[Sequence[int]] | None] = ()
+    slice_labels: Sequence[np.ndarray] = ()
 
     @classmethod
     def from_bags(
@@ -168,7 +174,25 @@ class Dataset:
             warnings=_rows(self.warnings, rows),
             out_of_scope=_rows(self.out_of_scope, rows),
             columns={name: _rows(values, rows) for name, values in self.columns.items()},
+            spans=self.spans and _rows(self.spans, rows),
+            slice_labels=self.slice_labels and _rows(self.slice_labels, rows),
         )
+
+    @property
+    def slice_counts(self) -> list[int]:
+        """Each bag's number of slices. Where there is no stack, its instances stand for them."""
+        stacks = [len(scan.sources) for scan in self.scans] or [0] * len(self)
+        return [count if count > 1 else len(self.bags[bag]) for bag, count in enumerate(stacks)]
+
+    def with_slice_labels(self, labels: Iterable[ArrayLike | None]) -> "Dataset":
+        """With labels to train on: for each bag None, or per slice 1, 0 or NaN for unknown."""
+        checked = checked_slice_labels(labels, self.slice_counts, self.ids, self.targets[:, 0])
+        return replace(self, slice_labels=checked)
+
+    def instance_targets(self, bag: int) -> InstanceTargets:
+        """What `slice_labels` say about the instances of one bag."""
+        spans = self.spans[bag] if self.spans else None
+        return InstanceTargets.of(self.slice_labels[bag], np.array(spans) if spans else None)
 
     def with_task(self, task: Task) -> "Dataset":
         """The same scans, labels and groups under another preprocessing."""
@@ -226,7 +250,8 @@ class Dataset:
     @cached_property
     def key(self) -> str:
         """Changes with any bag, label or patient, and with the preprocessing."""
-        return cache_key(self.digests, self.label_encoder, self.targets, self.groups, self.task)
+        labels = [self.label_encoder, self.targets, *self.slice_labels]
+        return cache_key(self.digests, *labels, self.groups, self.task)
 
 
 def _content(entries: Sequence[CachedBag]) -> dict[str, Any]:
@@ -238,6 +263,7 @@ def _content(entries: Sequence[CachedBag]) -> dict[str, Any]:
         "digests": [entry.digest for entry in entries],
         "warnings": [scan_warning(entry.scan, entry.warning) for entry in entries],
         "out_of_scope": [entry.out_of_scope for entry in entries],
+        "spans": [entry.spans for entry in entries],
     }
 
 

@@ -34,8 +34,8 @@ class Auto(BagClassifier):
 
     Each is calibrated on its held-out scores, and kept if its log loss is within one standard
     error of the lowest: with a few hundred bags, the single winner is mostly luck. `members_` holds
-    those that were kept and `losses_` every candidate's loss. With several labels or more than two
-    classes, the only member is attention MIL.
+    those that were kept and `losses_` every candidate's loss. With several labels, more than two
+    classes or slice labels, the only member is attention MIL.
 
     Args:
         folds: Of the inner cross-validation.
@@ -44,6 +44,7 @@ class Auto(BagClassifier):
 
     name = "auto"
     takes_several_outputs = True
+    takes_slice_labels = True
     stored: ClassVar = {
         "members_": dict[str, BagClassifier],
         "calibrations_": dict[str, Calibration],
@@ -66,7 +67,7 @@ class Auto(BagClassifier):
 
     def _fit(self, data: Dataset) -> np.ndarray | None:
         self.losses_: dict[str, float] = {}
-        if data.label_encoder.n_outputs > 1:
+        if data.label_encoder.n_outputs > 1 or data.slice_labels:
             settings = {"epochs": self.epochs} if self.epochs else {}
             network = make_model(FOR_SEVERAL_OUTPUTS, random_state=self.random_state, **settings)
             self.members_ = {network.name: network.fit_uncalibrated(data)}

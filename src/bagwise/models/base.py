@@ -53,6 +53,7 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
     stored: ClassVar[dict[str, Any]] = {}
     takes_images: ClassVar[bool] = False
     takes_several_outputs: ClassVar[bool] = False
+    takes_slice_labels: ClassVar[bool] = False
     # Annotations would make these settings.
     task_ = cast(Task | None, None)
     feature_names_ = cast(list[str] | None, None)
@@ -115,7 +116,12 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         )
 
     def fit(
-        self, bags: Iterable[Bag] | Dataset, y: Any = None, groups: Iterable[Any] | None = None
+        self,
+        bags: Iterable[Bag] | Dataset,
+        y: Any = None,
+        groups: Iterable[Any] | None = None,
+        *,
+        slice_labels: Iterable[Any] | None = None,
     ) -> Self:
         """Train on labelled bags, and calibrate.
 
@@ -123,13 +129,25 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
             bags: Scans or `(instances, features)` arrays; or a `Dataset`, which has its own labels.
             y: One label per bag, or a `(bags, labels)` table of 0, 1 and blanks.
             groups: Each bag's patient, for the splits inside `fit`. Scans bring their own.
+            slice_labels: For each bag None, or one label per slice: 1, 0, or NaN for unknown.
+                Only neural models take them.
 
         Example:
             >>> bagwise.make_model("vgpmil").fit(bags, [0, 1, 1, 0]).predict(new_bags)
         """
         self.__dict__.pop("calibrator_", None)
-        with self.fitting(self.make_dataset(bags, y, groups)):
+        if slice_labels is not None:
+            self.check_takes_slice_labels()
+        data = self.make_dataset(bags, y, groups)
+        with self.fitting(data if slice_labels is None else data.with_slice_labels(slice_labels)):
             return self
+
+    def check_takes_slice_labels(self) -> None:
+        if not self.takes_slice_labels:
+            raise BagwiseError(
+                f"{self.name} learns from labels of whole bags only, so it cannot use slice "
+                "labels. Choose a neural model, such as att-mil, or train without them."
+            )
 
     @contextmanager
     def fitting(self, data: Dataset) -> Iterator[Self]:
@@ -150,6 +168,8 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
 
     def _check_dataset(self, data: Dataset) -> None:
         self.checked_params()
+        if data.slice_labels:
+            self.check_takes_slice_labels()
         if data.label_encoder.n_outputs > 1 and not self.takes_several_outputs:
             raise BagwiseError(
                 f"{self.name} tells two classes apart, and these labels are "

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,9 +13,11 @@ from torch import Tensor
 
 from bagwise.bags import Bags
 from bagwise.data.dataset import Dataset
+from bagwise.data.slice_labels import InstanceTargets
 from bagwise.nn.augment import augment
 from bagwise.nn.encoders import FeatureEncoder
 from bagwise.nn.network import Network, NetworkOutput, as_tensor
+from bagwise.training.instance_loss import InstanceLoss
 
 Batch = TypeVar("Batch")
 
@@ -32,6 +34,13 @@ class MicroBatch(NamedTuple, Generic[Batch]):
     weight: float
     seed: int
     load: Callable[[], Batch]
+
+
+class BagBatch(NamedTuple):
+    instances: Tensor
+    sizes: list[int]
+    targets: Tensor
+    instance_targets: Sequence[InstanceTargets] = ()
 
 
 @dataclass(kw_only=True)
@@ -94,18 +103,27 @@ class Recipe(ABC, Generic[Batch]):
         """Whether an ensemble is quicker with each network in a worker process of its own."""
         return False
 
+    def instance_targets(self, bags: np.ndarray) -> list[InstanceTargets]:
+        """For each of these bags, or none if there are no slice labels."""
+        return [self.data.instance_targets(bag) for bag in bags] if self.data.slice_labels else []
+
+    def instance_loss(self, network: Network, features: Tensor, batch: BagBatch) -> Tensor | float:
+        """What slice labels add to the loss. They speak of the first output: any finding."""
+        if not batch.instance_targets:
+            return 0.0
+        logits = network.instance_logits(features, batch.sizes)[:, 0]
+        return self._instance_loss(logits, batch.instance_targets)
+
+    @cached_property
+    def _instance_loss(self) -> InstanceLoss:
+        return InstanceLoss.balanced_for(self.data)
+
     def bag_loss(self, network: Network, output: NetworkOutput, targets: Tensor) -> Tensor:
         """The negative ELBO per bag, mean CE + KL / bags; or (1 − α)·CE + α·KL."""
         cross_entropy = output.cross_entropy(targets).mean()
         if self.kl_weight is None:
             return cross_entropy + network.kl() / len(self.data)
         return (1 - self.kl_weight) * cross_entropy + self.kl_weight * network.kl()
-
-
-class BagBatch(NamedTuple):
-    instances: Tensor
-    sizes: list[int]
-    targets: Tensor
 
 
 @dataclass(kw_only=True)
@@ -153,13 +171,17 @@ class WholeBagRecipe(Recipe[BagBatch]):
 
     def _load(self, network: Network, bags: np.ndarray, seed: int) -> BagBatch:
         arrays = [network.transform(self.data.bags[bag]) for bag in bags]
+        labelled = self.instance_targets(bags)
         if limit := self.max_instances:
             rng = np.random.default_rng(seed)
-            arrays = [bag[np.sort(rng.permutation(len(bag))[:limit])] for bag in arrays]
+            samples = [np.sort(rng.permutation(len(bag))[:limit]) for bag in arrays]
+            arrays = [bag[sample] for bag, sample in zip(arrays, samples, strict=True)]
+            labelled = list(map(InstanceTargets.take, labelled, samples))
         return BagBatch(
             torch.from_numpy(np.concatenate(arrays)),
             [len(bag) for bag in arrays],
             torch.from_numpy(self.data.targets[bags]).float(),
+            labelled,
         )
 
     def loss(self, network: Network, batch: BagBatch) -> Tensor:
@@ -170,4 +192,5 @@ class WholeBagRecipe(Recipe[BagBatch]):
             features = encoder(instances).features
         output = network.pool(features, batch.sizes)
         loss = self.bag_loss(network, output, batch.targets)
+        loss = loss + self.instance_loss(network, features, batch)
         return loss + self.penalty(output) if self.penalty else loss

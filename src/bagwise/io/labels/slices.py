@@ -1,4 +1,4 @@
-"""Labels of single slices. They are for scoring only."""
+"""Reading labels of single slices from a sheet."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -62,6 +62,7 @@ class TwoStage(AttentionSettings, WholeBagSettings, TrainingSettings, BagClassif
 
     name = "2ss"
     takes_images = True
+    takes_slice_labels = True
     stored: ClassVar = {"first_stage_": _FirstStage, "gp_": BagClassifier, "history_": list}
 
     second_stage: Literal["vgpmil", "dgpmil"] = "vgpmil"
