@@ -18,7 +18,7 @@ WARNED, NO_BRAIN = {"warning": "Streaks."}, {"warning": "No brain.", "out_of_sco
 def predicted(encoder, chances, scores=(0.5,), **options):
     output = ModelOutput(logits=logit(np.array(chances)), scores=np.float32(scores), **options)
     calibrator = Calibrator.identity(encoder.n_outputs)
-    return calibrated_predictions([output], encoder, calibrator, seen_in_training=[False])
+    return calibrated_predictions([output], encoder, calibrator, digests=[""])
 
 
 @pytest.mark.parametrize(

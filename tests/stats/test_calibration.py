@@ -2,8 +2,15 @@ import numpy as np
 import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
+from statsmodels.stats.proportion import proportion_confint
 
-from bagwise.stats.calibration import Calibration, can_calibrate, threshold_for_sensitivity
+from bagwise.stats.calibration import (
+    Calibration,
+    can_calibrate,
+    patient_weights,
+    threshold_for_sensitivity,
+)
+from bagwise.stats.estimate import exact_rate
 
 
 def test_the_line_is_logistic_regression_on_platts_targets():
@@ -42,3 +49,34 @@ def test_new_positives_reach_the_threshold_at_the_target_rate():
 
 def test_too_few_positives_give_the_lowest():
     assert threshold_for_sensitivity(np.array([0.7, 0.4, 0.9]), 0.99) == 0.4
+
+
+def test_repeated_scans_of_a_patient_change_neither_the_line_nor_the_threshold():
+    random = np.random.default_rng(0)
+    truth = np.arange(60) % 2
+    scores, patients = (
+        truth + random.normal(size=60),
+        np.arange(60).repeat(random.integers(1, 5, 60)),
+    )
+    once, weights = Calibration.fit(scores, truth), patient_weights(patients)
+    repeated = Calibration.fit(scores[patients], truth[patients], weights)
+    assert repeated(scores) == pytest.approx(once(scores), abs=1e-4)
+    for target in (0.8, 0.9, 0.95):
+        threshold = threshold_for_sensitivity(scores[patients], target, patients)
+        assert threshold == threshold_for_sensitivity(scores, target)
+    assert not can_calibrate(np.repeat([0, 1], 10), np.arange(20) // 3)
+
+
+@pytest.mark.parametrize(("hits", "trials"), [(0, 7), (7, 7), (36, 39), (1, 200)])
+def test_the_exact_interval_equals_statsmodels(hits, trials):
+    rate = exact_rate(hits, trials)
+    assert (rate.low, rate.high) == pytest.approx(proportion_confint(hits, trials, method="beta"))
+
+
+def test_the_interval_holds_the_true_sensitivity_although_the_threshold_was_fitted():
+    held = []
+    for positives in np.random.default_rng(0).random((2000, 39)):
+        threshold = threshold_for_sensitivity(positives, 0.9)
+        rate = exact_rate(np.sum(positives >= threshold), 39)
+        held.append(rate.low <= 1 - threshold <= rate.high)
+    assert 0.95 <= np.mean(held) < 0.99

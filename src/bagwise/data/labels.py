@@ -269,6 +269,38 @@ def encode_labels(
     return encoder, np.column_stack([finding, one_hot])
 
 
+def targets_for(encoder: LabelEncoder, y: Any, names_any: Callable[[str], bool]) -> np.ndarray:
+    """As `encode_labels`, for the outputs that a model already has.
+
+    A table may hold only some of several labels. Plain yes and no speak of the first output.
+    """
+    labels, names = np.asarray(y), encoder.output_names
+    if isinstance(encoder, MultilabelEncoder) and labels.ndim == 2:
+        given = [str(name) for name in getattr(y, "columns", names)]
+        if len(given) != labels.shape[1] or not set(given) <= set(names):
+            raise BagwiseError(f"This model's labels are {', '.join(names)}. Give those columns.")
+        table = np.full((len(labels), len(names)), None)
+        table[:, [names.index(name) for name in given]] = labels
+        return _multilabel_targets(table, names, names_any)
+    values = np.ravel(encoder.canonical(labels)).tolist()
+    targets = np.full((len(values), encoder.n_outputs), np.nan)
+    if set(values) <= set(encoder.classes) and not isinstance(encoder, MultilabelEncoder):
+        if encoder.negative is not None:
+            targets[:, 0] = [value != encoder.negative for value in values]
+        if names:
+            targets[:, 1:] = list(map(encoder.indicator, values))
+        return targets
+    truths = list(map(truth_of, labels.ravel().tolist()))
+    if None in truths or not encoder.detects_findings:
+        unknown = next((v for v in values if v not in encoder.classes), values[0])
+        raise BagwiseError(
+            f"The label {unknown!r} is none of this model's, which are "
+            f"{', '.join(map(str, encoder.classes))}."
+        )
+    targets[:, 0] = truths
+    return targets
+
+
 def _is_blank(value: object) -> bool:
     return value is None or str(value).strip() in {"", "nan", "<NA>"}
 
@@ -286,9 +318,9 @@ def _positive_class(classes: tuple[Label, ...], pos_label: Label | None) -> Labe
     return named[0]
 
 
-def _several_labels(
+def _multilabel_targets(
     labels: np.ndarray, names: list[str], names_any: Callable[[str], bool]
-) -> tuple[LabelEncoder, np.ndarray]:
+) -> np.ndarray:
     targets = np.full(labels.shape, np.nan)
     for (bag, column), value in np.ndenumerate(labels):
         if not _is_blank(value):
@@ -301,9 +333,16 @@ def _several_labels(
     overall = [column for column, name in enumerate(names) if names_any(name)]
     ruled_out = (targets == 0).all(axis=1) | (targets[:, overall] == 0).any(axis=1)
     finding = np.select([(targets == 1).any(axis=1), ruled_out], [1.0, 0.0], np.nan)
-    if not {0, 1} <= set(finding):
+    return np.column_stack([finding, targets])
+
+
+def _several_labels(
+    labels: np.ndarray, names: list[str], names_any: Callable[[str], bool]
+) -> tuple[LabelEncoder, np.ndarray]:
+    targets = _multilabel_targets(labels, names, names_any)
+    if not {0, 1} <= set(targets[:, 0]):
         raise BagwiseError(
             "The labels hold only one class. Training needs bags with some label, and bags "
             "that are known to have none."
         )
-    return MultilabelEncoder(tuple(names)), np.column_stack([finding, targets])
+    return MultilabelEncoder(tuple(names)), targets

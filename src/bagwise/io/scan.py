@@ -79,6 +79,10 @@ class Scan(ABC):
     def status(self) -> Status:
         return "refused" if self.refusal else "repaired" if self.repairs else "ok"
 
+    def header_fields(self) -> dict[str, str]:
+        """Those of `io.header_fields.TITLES` that the source gives, as text that can be shared."""
+        return {"SliceThickness": f"{round(self.thickness, 2):g} mm"} if self.thickness else {}
+
     def read(self) -> Volume:
         """Decode the slices. Whatever is wrong with the files raises `RefusedScanError`."""
         if self.refusal:

@@ -17,13 +17,15 @@ from bagwise.bags import Bags
 from bagwise.data.cache import digest, scan_digest
 from bagwise.data.dataset import Dataset
 from bagwise.data.inputs import Bag, features_of_shape, listed_bags, scan_warning, scans_in
-from bagwise.data.labels import Label
+from bagwise.data.labels import Label, targets_for
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.scan import Scan
 from bagwise.models.calibration import Calibrator
 from bagwise.models.model_file import FILE_SETTINGS, model_state, save_model
 from bagwise.models.prediction import ModelOutput, Prediction, Predictions, calibrated_predictions
+from bagwise.models.recalibration import CalibrationGoal, recalibrate
 from bagwise.models.settings import Settings, checked_settings, task_with
+from bagwise.stats.splits import link_groups
 from bagwise.tasks.base import Instances, Task
 from bagwise.tasks.registry import DEFAULT_TASK, task_class
 from bagwise.training.checkpoint import Checkpoint
@@ -58,6 +60,7 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
     task_ = cast(Task | None, None)
     feature_names_ = cast(list[str] | None, None)
     held_out_ = cast(np.ndarray | None, None)
+    calibration_digests_ = frozenset[str]()
     _checkpoints = cast(list[Checkpoint], ())
     history_ = cast(Sequence[dict[str, Any]], ())
 
@@ -199,7 +202,7 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         self.task_, self.label_encoder_ = data.task, data.label_encoder
         self.feature_names_, self.instance_shape_ = data.feature_names, data.bags[0].shape[1:]
         self.training_digests_, self.versions_ = frozenset(data.digests), dict(installed_versions())
-        self.notes_, self._checkpoints = list[str](), []
+        self.notes_, self._checkpoints, self.calibration_digests_ = list[str](), [], frozenset()
         self.held_out_ = self._fit(data)
         self.calibrator_ = Calibrator.identity(data.label_encoder.n_outputs)
         return self
@@ -226,6 +229,49 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         self.notes_ += notes
         if self.target_sensitivity and not self.label_encoder_.has_threshold:
             self.notes_.append("The likeliest class is called, whatever the target sensitivity.")
+
+    def sensitivity_rule(self) -> tuple[float | None, bool]:
+        """The sensitivity that the settings aim at, and whether it may only lower a threshold."""
+        return self.target_sensitivity, False
+
+    def calibrate(
+        self,
+        bags: Iterable[Bag],
+        y: Any = None,
+        groups: Iterable[Any] | None = None,
+        *,
+        target_sensitivity: float | None = None,
+        threshold: float | None = None,
+        prevalence: float | None = None,
+    ) -> Self:
+        """A copy whose probabilities and thresholds fit these bags. Nothing is trained.
+
+        Bags that the model was trained on are left out. `notes_` says how sure the sensitivity is.
+
+        Args:
+            y, groups: As in `fit`. Without `y`, only `threshold` and `prevalence` can be set.
+            target_sensitivity: Set the threshold to find this share of new positives.
+            threshold: Or set the threshold itself. With neither, it is chosen as in `fit`.
+            prevalence: The share of positives among the bags to come, if these are enriched.
+
+        Example:
+            >>> local = load_model("starter").calibrate(scans, labels, target_sensitivity=0.95)
+        """
+        self._require_fitted()
+        goal = CalibrationGoal(
+            target_sensitivity=target_sensitivity, threshold=threshold, prevalence=prevalence
+        )
+        goal.check(self, labelled=y is not None)
+        listed, _ = listed_bags(bags, self.feature_names_)
+        names_any = (self.task_ or Task).names_any
+        targets = None if y is None else targets_for(self.label_encoder_, y, names_any)
+        patients = [None] * len(listed) if groups is None else list(groups)
+        for what, given in (("labels", targets), ("groups", patients)):
+            if given is not None and len(given) != len(listed):
+                raise BagwiseError(f"There are {len(listed)} bags but {len(given)} {what}.")
+        predictions = self.explain_all(listed)
+        linked = link_groups(patients, [scan.patient for scan in scans_in(listed)])
+        return cast(Self, recalibrate(self, predictions, targets, linked, goal).model)
 
     def held_out_logits(self, data: Dataset, folds: int = 5) -> np.ndarray:
         """`(bags, outputs)`: each bag's logits from a copy trained without its patient."""
@@ -354,9 +400,13 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         return bags, self._predictions(outputs, [data.digests[bag] for bag in bags])
 
     def _predictions(self, outputs: list[ModelOutput], digests: Iterable[str]) -> Predictions:
-        seen = [name in self.training_digests_ for name in digests]
         return calibrated_predictions(
-            outputs, self.label_encoder_, self.calibrator_, seen_in_training=seen
+            outputs,
+            self.label_encoder_,
+            self.calibrator_,
+            digests=list(digests),
+            of_training=self.training_digests_,
+            of_calibration=self.calibration_digests_,
         )
 
     def preprocess(self, scan: Scan) -> Instances:

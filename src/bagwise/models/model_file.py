@@ -1,6 +1,7 @@
 """A fitted model as arrays and JSON values, and back. A file never names code to run."""
 
 import dataclasses
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 from types import NoneType, UnionType
@@ -50,7 +51,6 @@ def model_state(model: "BagClassifier") -> State:
     task, settings = model.task_, model.checked_params()
     # A folder's name could tell of a patient or a user.
     settings |= {name: Path(settings[name]).name for name in FILE_SETTINGS if settings.get(name)}
-    digests = sorted(int(name, 16) for name in model.training_digests_)
     return {
         "name": model.name,
         "settings": settings,
@@ -61,7 +61,8 @@ def model_state(model: "BagClassifier") -> State:
         "calibration": {name: row.tolist() for name, row in vars(model.calibrator_).items()},
         "notes": model.notes_,
         "versions": model.versions_,
-        "training_digests": np.array(digests, dtype=np.uint64),
+        "training_digests": _as_numbers(model.training_digests_),
+        "calibration_digests": _as_numbers(model.calibration_digests_),
         "learned": {name.rstrip("_"): _packed(getattr(model, name)) for name in model.stored},
     }
 
@@ -78,10 +79,19 @@ def restore_model(state: State, kind: "type[BagClassifier] | None" = None) -> "B
     model.label_encoder_ = LabelEncoder.restore(**state["labels"])
     model.calibrator_ = Calibrator(**{k: np.array(v) for k, v in state["calibration"].items()})
     model.notes_, model.versions_ = state["notes"], state["versions"]
-    model.training_digests_ = frozenset(f"{n:016x}" for n in state["training_digests"].tolist())
+    model.training_digests_ = _as_digests(state["training_digests"])
+    model.calibration_digests_ = _as_digests(state.get("calibration_digests", ()))
     for name, annotation in kind.stored.items():
         setattr(model, name, _unpacked(state["learned"][name.rstrip("_")], annotation))
     return model
+
+
+def _as_numbers(digests: Iterable[str]) -> np.ndarray:
+    return np.array(sorted(int(name, 16) for name in digests), dtype=np.uint64)
+
+
+def _as_digests(numbers: Iterable[int]) -> frozenset[str]:
+    return frozenset(f"{int(number):016x}" for number in numbers)
 
 
 def _packed(value: Any) -> Any:

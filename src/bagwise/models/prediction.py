@@ -1,6 +1,6 @@
 """What a model says about a bag: its raw output, and the calibrated `Prediction`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -51,7 +51,9 @@ class Prediction:
         warning: Why a negative result cannot be trusted, such as missing slices or a scan unlike
             the training data. It is in whole sentences.
         out_of_scope: The scan does not show the task's anatomy, so it is never positive.
+        digest: A one-way name for the bag's content.
         seen_in_training: Whether the model was trained on this very content.
+        seen_in_calibration: Whether `calibrate` fitted the model to it.
         scores: `(instances,)` in [0, 1], comparable across bags.
         attention: `(instances,)`, summing to 1, if the model has attention.
         heatmaps: `(instances, rows, columns)` in [0, 1], covering each instance's picture.
@@ -75,7 +77,9 @@ class Prediction:
     positive: bool
     warning: str | None
     out_of_scope: bool
+    digest: str
     seen_in_training: bool
+    seen_in_calibration: bool
     scores: np.ndarray
     attention: np.ndarray | None = None
     heatmaps: np.ndarray | None = None
@@ -216,7 +220,9 @@ def calibrated_predictions(
     encoder: LabelEncoder,
     calibrator: Calibrator,
     *,
-    seen_in_training: Sequence[bool],
+    digests: Sequence[str],
+    of_training: Container[str] = (),
+    of_calibration: Container[str] = (),
 ) -> Predictions:
     """A model's outputs for some bags, calibrated and put in the user's labels."""
     chances = calibrator.probabilities(np.array([output.logits for output in outputs]))
@@ -237,7 +243,9 @@ def calibrated_predictions(
             positive=bool(positive[bag]),
             warning=output.warning,
             out_of_scope=output.out_of_scope,
-            seen_in_training=seen_in_training[bag],
+            digest=digests[bag],
+            seen_in_training=digests[bag] in of_training,
+            seen_in_calibration=digests[bag] in of_calibration,
             scores=output.scores,
             attention=output.attention,
             heatmaps=output.heatmaps,

@@ -27,6 +27,7 @@ class ScanResult:
         prediction: The label as the table shows it, or "indeterminate". Empty if it was refused.
         warning: As in `Prediction`, or empty. `note` says it too, among other remarks.
         probabilities: One for each of the label encoder's `output_names`.
+        header: The scan's `header_fields`. None if it was refused, or if 0.2.0 wrote the results.
         identifiers, patient: As in `Scan`.
         slices: How many rows the scan has in `slices.csv`.
         overlapping: Whether the scan has more instances than those rows show.
@@ -46,6 +47,8 @@ class ScanResult:
     top_slices: Sequence[int] = ()
     probabilities: Sequence[float] = ()
     seen_in_training: bool = False
+    seen_in_calibration: bool = False
+    header: Mapping[str, str] | None = None
     identifiers: Identifiers = field(default=Identifiers())
     patient: str | None = None
     slices: int = 0
@@ -81,6 +84,8 @@ class ScanResult:
             top_slices=prediction.top_slices,
             probabilities=prediction.probabilities.tolist() if several else (),
             seen_in_training=prediction.seen_in_training,
+            seen_in_calibration=prediction.seen_in_calibration,
+            header=scan.header_fields() if scan else {},
             slices=len(prediction.slice_scores),
             overlapping=prediction.overlapping,
         )

@@ -18,6 +18,7 @@ from bagwise.stats.metrics import (
     scan_metrics,
     slice_metrics,
 )
+from bagwise.stats.prevalence import predictive_values
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -89,6 +90,7 @@ def score(
     slice_labels: Sequence[ArrayLike] | None = None,
     slice_scores: Sequence[ArrayLike] = (),
     specificity: float = SPECIFICITY,
+    prevalence: float | None = None,
     resamples: int = RESAMPLES,
 ) -> Assessment:
     """Score predictions against labels, with every metric that the arguments allow.
@@ -102,6 +104,7 @@ def score(
         uncertainty: `(scans,)`, higher where an error is likelier.
         slice_labels, slice_scores: One array per scan. NaN marks a slice without a value.
         specificity: Where on the ROC curve to read `sensitivity_at_specificity`.
+        prevalence: Adds the predictive values of a binary prediction at this prevalence.
         resamples: 0 skips the bootstrap.
 
     Example:
@@ -119,6 +122,10 @@ def score(
         specificity=specificity,
         resamples=resamples,
     )
+    if prevalence is not None and scores.ndim == 1:
+        metrics |= predictive_values(
+            actual, predicted, prevalence, groups=patients[known], resamples=resamples
+        )
     uncertain = None if uncertainty is None else np.asarray(uncertainty, dtype=float)[known]
     if uncertain is not None:
         # An indeterminate scan is both wrong and uncertain by rule, which would flatter these.

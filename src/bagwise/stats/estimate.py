@@ -42,3 +42,13 @@ class Estimate:
             return self
         bound = TAIL ** (1 / trials)
         return Estimate(1.0, bound, 1.0) if self.value else Estimate(0.0, 0.0, 1 - bound)
+
+
+def exact_rate(hits: float, trials: int) -> Estimate:
+    """A rate with the Clopper-Pearson interval. A trial that partly hit counts in part."""
+    from scipy.special import betaincinv
+
+    hits = round(float(hits), 9)
+    low = betaincinv(hits, trials - hits + 1, TAIL) if hits else 0
+    high = betaincinv(hits + 1, trials - hits, 1 - TAIL) if hits < trials else 1
+    return Estimate(hits / trials, float(low), float(high))

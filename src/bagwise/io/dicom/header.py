@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 from io import BytesIO
+from itertools import islice
 from typing import BinaryIO
 
 import numpy as np
@@ -15,6 +16,7 @@ from bagwise.io.dicom.records import BIG_ENDIAN, DEFLATED, Encoding, Frame, Head
 from bagwise.io.dicom.wording import Contrast, contrast_in_agent
 from bagwise.io.discovery.privacy import PersonalDetails
 from bagwise.io.discovery.tree import File
+from bagwise.io.header_fields import age_group
 from bagwise.io.identifiers import conceal, digest_of
 
 _OF_STUDY = (
@@ -38,6 +40,8 @@ _OF_FRAME = (
     *("FrameAcquisitionNumber", "PerFrameFunctionalGroupsSequence", "AcquisitionTime", "StackID"),
 )
 _WANTED = elements.tags_of(*_OF_STUDY, *_OF_SERIES, *_OF_FRAME)
+_OF_SCANNER = ("Manufacturer", "ManufacturerModelName", "ConvolutionKernel")
+_FOR_SUBGROUPS = elements.tags_of(*_OF_STUDY, *_OF_SCANNER, "PatientAge", "PatientSex")
 _CT_CLASS = re.compile(r"1\.2\.840\.10008\.5\.1\.4\.1\.1\.2(\.[12])?")
 _PLACEHOLDER = re.compile(
     r"[\W_0x]*|anon(ymous|ymi[sz]ed|ym)?|unknown|none|null|n/?a|removed|patient ?(id)?|id|no ?id",
@@ -102,6 +106,20 @@ def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
         for index, values in enumerate(each)
     )
     return Header("dicom", frames, private)
+
+
+def read_header_fields(stream: BinaryIO, frame: int) -> dict[str, str]:
+    """What `Scan.header_fields` takes from one frame of a file."""
+    dataset = elements.parse(stream).dataset
+    raw = elements.raw_values(dataset, _FOR_SUBGROUPS)
+    raw |= next(islice(elements.frame_values(dataset, _FOR_SUBGROUPS), frame, None), {})
+    details, _ = _study(tuple(map(raw.get, _OF_STUDY)))
+    fields = {key: details.removed_from(text(raw, key).split("\\")[0]) for key in _OF_SCANNER}
+    dates = code(raw, "PatientBirthDate"), code(raw, "StudyDate")
+    fields["PatientAge"] = age_group(code(raw, "PatientAge"), *dates)
+    sexes = {"F": "F", "FEMALE": "F", "M": "M", "MALE": "M", "O": "O"}
+    fields["PatientSex"] = sexes.get(code(raw, "PatientSex").upper(), "")
+    return {keyword: value for keyword, value in fields.items() if value}
 
 
 def _is_whole(

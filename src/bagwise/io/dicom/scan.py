@@ -1,7 +1,7 @@
 """A DICOM scan: where each slice lies on disk, and its pixels in Hounsfield units."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -57,6 +57,13 @@ class DicomScan(Scan):
 
         with self.locations[index].file.open() as stream:
             return dcmread(stream, stop_before_pixels=True, force=True)
+
+    def header_fields(self) -> dict[str, str]:
+        from bagwise.io.dicom.header import read_header_fields
+
+        with suppress(OSError, IndexError), self.locations[0].file.open() as stream:
+            return read_header_fields(stream, self.locations[0].frame) | super().header_fields()
+        return super().header_fields()
 
     def source_frame(self, index: int) -> int | None:
         """A slice's frame number, from 1, if its file has several frames."""
