@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.model_selection import GridSearchCV, RepeatedStratifiedKFold, StratifiedKFold
 
 from bagwise import make_model
-from bagwise.workflows.config import parse_settings
+from bagwise.workflows.inputs.config import parse_settings
 from benchmarks.feature_sets import print_header, print_row, public_bags
 
 SETS = ("musk1", "musk2", "elephant", "fox", "tiger")

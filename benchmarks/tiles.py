@@ -21,7 +21,7 @@ from sklearn.metrics import roc_auc_score
 from bagwise import make_model, read_slides
 from bagwise.experiments import cross_validate
 from bagwise.synthetic import slides
-from bagwise.workflows.cohort import load_cohort
+from bagwise.workflows.inputs.training_data import read_training_data
 from benchmarks.feature_sets import print_header, print_row
 
 FOLDS, REPEATS = 4, 3
@@ -29,8 +29,8 @@ LARGE_FILES = ("tiled.tif", "one-strip.tif", "image.png", "image.jpg")
 
 
 def accuracy(folder: Path) -> None:
-    cohort = load_cohort(folder / "images", folder / "labels.csv", task="tiles")
-    y = np.array(cohort.y)
+    images, cohort, _ = read_training_data(folder / "images", folder / "labels.csv", task="tiles")
+    labelled, y = [images[bag] for bag in cohort.bags], np.array(cohort.y)
     splits = {
         "by image": None,
         "by file-name prefix": ["_".join(name.split("_")[:2]) for name in cohort.ids],
@@ -42,7 +42,7 @@ def accuracy(folder: Path) -> None:
         of_folds, pooled, began = [], [], time.monotonic()
         for seed in range(REPEATS):
             model = make_model(task="tiles", random_state=seed)
-            found = cross_validate(model, cohort.bags, y, folds=FOLDS, groups=groups, seed=seed)
+            found = cross_validate(model, labelled, y, folds=FOLDS, groups=groups, seed=seed)
             scores = found.answers.probability
             held = [found.folds == fold for fold in np.unique(found.folds)]
             of_folds += [roc_auc_score(y[fold], scores[fold]) for fold in held]

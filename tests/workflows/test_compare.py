@@ -14,8 +14,8 @@ from bagwise.reports import comparison as report
 from bagwise.synthetic import heads
 from bagwise.workflows.compare import compare
 from bagwise.workflows.evaluate import evaluate
+from bagwise.workflows.inputs.config import ComparisonConfig, parse_settings
 from bagwise.workflows.options import Columns
-from bagwise.workflows.plan import make_plan, parse_grid
 from tests.support.centroid import planted_bags
 from tests.support.clusters import loopback_cluster
 
@@ -26,7 +26,7 @@ QUICK = ["top-logistic"]
 def _in_one_process_and_charts_only_through_the_command_line(request, monkeypatch):
     monkeypatch.setattr(runs, "_SECONDS_WORTH_WORKERS", np.inf)
     if "cli" not in request.fixturenames:
-        monkeypatch.setattr(report, "_charts", lambda contest, metric: {})
+        monkeypatch.setattr(report, "_charts", lambda test_set, metric: {})
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_shuffled_labels_give_chance_although_a_patients_bags_are_alike(tmp_path
             folds=3,
             output=tmp_path / "out",
         )
-        return found.contests[0].results[0].mean("auc")
+        return found.test_sets[0].results[0].mean("auc")
 
     shuffled = random.permutation(y)
     assert area(shuffled, patient=patients) == pytest.approx(0.5, abs=0.1)
@@ -116,7 +116,7 @@ def test_a_fold_column_is_no_feature_and_repeats_vary_the_seed(tmp_path, table, 
     data = table(bags, y, part=split)
     found = compare(data, models=QUICK, folds="part", repeats=2, seed=5, output=tmp_path / "out")
     assert seen == [(5, 3)] * 3 + [(6, 3)] * 3
-    for repeat in found.contests[0].results[0].repeats:
+    for repeat in found.test_sets[0].results[0].repeats:
         assert repeat.folds.astype(int).tolist() == [*split[:23], 0]
     assert "bags23" in found.overlaps[0]
 
@@ -128,10 +128,10 @@ def test_an_external_test_set_shares_nothing_with_training(tmp_path, table):
     words = np.where([*y[30:], y[1]], "yes", "no")
     test = table([*bags[30:], bags[1]], words, "test", patient=["p4", *patients[31:], "other"])
     found = compare(training, models=QUICK, tests=[test], output=tmp_path / "out")
-    (split,) = found.contests[0].splits
+    (split,) = found.test_sets[0].splits
     assert set(range(30)) - set(split.train) == {1, 4}
     assert "bags1, bags4" in found.overlaps[0]
-    assert found.contests[0].results[0].pooled_auc.value > 0.9
+    assert found.test_sets[0].results[0].pooled_auc.value > 0.9
     with pytest.raises(BagwiseError, match="30 of the 30 training scans"):
         compare(training, models=QUICK, tests=[training], output=tmp_path / "out")
 
@@ -187,7 +187,7 @@ def test_several_classes(tmp_path, table):
     )
     answers = pd.read_csv(tmp_path / "out/predictions/mean/repeat-1/predictions.csv")
     expected = roc_auc_score(labels, answers.filter(like="probability_"), multi_class="ovr")
-    assert found.contests[0].results[1].pooled_auc.value == pytest.approx(expected)
+    assert found.test_sets[0].results[1].pooled_auc.value == pytest.approx(expected)
 
 
 def test_several_labels_keep_each_folds_own_decision(tmp_path, table):
@@ -201,7 +201,7 @@ def test_several_labels_keep_each_folds_own_decision(tmp_path, table):
         columns=Columns(labels=("label", "other")),
         output=tmp_path / "out",
     )
-    (repeat,) = found.contests[0].results[0].repeats
+    (repeat,) = found.test_sets[0].results[0].repeats
     sheet = tmp_path / "labels.csv"
     pd.read_csv(data, dtype=str)[["bag", "label", "other"]].drop_duplicates().to_csv(
         sheet, index=False
@@ -211,7 +211,7 @@ def test_several_labels_keep_each_folds_own_decision(tmp_path, table):
         labels=sheet,
         output=tmp_path / "e",
     )
-    assert again.metrics["auc"] == found.contests[0].results[0].pooled_auc
+    assert again.metrics["auc"] == found.test_sets[0].results[0].pooled_auc
     assert (
         again.outputs["label"].metrics["recall"].value == repeat.answers.indicator[y == 1, 0].mean()
     )
@@ -222,7 +222,7 @@ def test_test_features_are_matched_by_name(tmp_path, table):
     training, test = table(bags[:30], y[:30]), table(bags[30:], y[30:], "test")
     pd.read_csv(test).iloc[:, ::-1].to_csv(test, index=False)
     found = compare(training, models=QUICK, tests=[test], output=tmp_path / "out")
-    assert found.contests[0].results[0].pooled_auc.value > 0.9
+    assert found.test_sets[0].results[0].pooled_auc.value > 0.9
 
 
 def test_the_papers_protocol_runs_at_small_size(cli, tmp_path):
@@ -262,13 +262,31 @@ def test_the_papers_protocol_runs_at_small_size(cli, tmp_path):
 def test_options_override_the_config_file(tmp_path):
     config = tmp_path / "plan.toml"
     config.write_text('repeats = 3\nfolds = 4\nepochs = 2\n[[models]]\nname = "lse"\nwidth = 8')
-    plan = make_plan(config, ["lse", "max"], {"folds": "site", "repeats": None})
-    assert (plan.folds, plan.repeats, plan.defaults) == ("site", 3, {"epochs": 2})
-    assert [choice.settings for choice in plan.choices] == [{"width": 8}, {}]
+    design = ComparisonConfig.read(config, {"folds": "site", "repeats": None})
+    assert (design.folds, design.repeats, design.settings) == ("site", 3, {"epochs": 2})
+    assert [spec.settings for spec in design.model_specs(["lse", "max"])] == [{"width": 8}, {}]
+
+
+@pytest.mark.parametrize("grid", [False, True])
+def test_a_repeated_setting_takes_its_last_value_in_train_and_compare(grid):
+    typed = ["learning-rate=1", "seed=3", "learning_rate=2"]
+    assert parse_settings(typed, grid=grid) == {"learning_rate": 2, "random_state": 3}
+
+
+def test_the_predictions_of_models_and_repeats_that_were_dropped_go(tmp_path, table):
+    data, out = table(*planted_bags(20)[:2]), tmp_path / "out"
+    compare(data, models=[*QUICK, "mi-svm"], folds=2, repeats=2, output=out)
+    (out / "predictions/mi-svm/repeat-1/mine.txt").write_text("kept")
+    compare(data, models=QUICK, folds=2, output=out)
+    left = [path.relative_to(out).as_posix() for path in sorted(out.glob("predictions/*/*"))]
+    assert left == ["predictions/mi-svm/repeat-1", "predictions/top-logistic/repeat-1"]
+    assert [path.name for path in out.glob("predictions/mi-svm/*/[!.]*")] == ["mine.txt"]
 
 
 def test_commas_make_a_grid_except_in_brackets():
-    grid = parse_grid(["alpha=0.1, 0.5", "zeta=2,estimate", 'windows=["40/80","80/200"],["40/80"]'])
+    grid = parse_settings(
+        ["alpha=0.1, 0.5", "zeta=2,estimate", 'windows=["40/80","80/200"],["40/80"]'], grid=True
+    )
     assert grid == {
         "alpha": [0.1, 0.5],
         "zeta": [2, "estimate"],

@@ -10,7 +10,8 @@ from tests.support.outputs import rows_of
 
 
 def write_heads(folder, seed):
-    truths = heads.write_studies(folder, 4, seed=seed, size=64, slices=5)
+    truths = heads.write_studies(folder, 4, seed=seed, size=64, slices=8)
+    (folder / truths[0].id / "003.dcm").unlink()
     return {truth.id: truth.label for truth in truths}
 
 
@@ -22,6 +23,7 @@ def write_slides(folder, seed):
     ("task", "write", "settings", "column"),
     [
         ("ct", write_heads, {"image_size": 32, "slice_thickness": 80}, "attention"),
+        ("patches", write_heads, {}, "z_mm"),
         ("tiles", write_slides, {"encoder": "texture"}, "x"),
     ],
 )
@@ -38,8 +40,9 @@ def test_the_tables_are_equal(task, write, settings, column, tmp_path, monkeypat
         "old", models=["att-mil"], tests=["new"], test_labels=["new.csv"], output="out", **given
     )
     (compared,) = (tmp_path / "out").rglob("repeat-1")
-    for table in ("predictions.csv", "slices.csv"):
+    for table in ["predictions.csv", "slices.csv"] + ["instances.csv"] * (task == "patches"):
         assert rows_of(compared / table) == rows_of(tmp_path / "predicted" / table)
     assert column in rows_of(compared / "slices.csv")[0]
     assert task != "ct" or rows_of(compared / "predictions.csv")[0]["status"] == "repaired"
+    assert task == "tiles" or "missing" in rows_of(compared / "predictions.csv")[0]["note"]
     assert len(repr(comparison)) < 200

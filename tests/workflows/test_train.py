@@ -14,7 +14,7 @@ from bagwise.io.features import read_bags, write_bags
 from bagwise.models.base import BagClassifier
 from bagwise.synthetic import heads
 from bagwise.utils.state import read_state
-from bagwise.workflows.config import parse_settings
+from bagwise.workflows.inputs.config import parse_settings
 from bagwise.workflows.train import train
 from tests.support.centroid import planted_bags
 from tests.support.kills import killable

@@ -5,8 +5,10 @@ import gc
 import io
 import os
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from bagwise.cli import check, compare, demo, embed, evaluate, export, models, predict, train
 from bagwise.cli.option_groups import with_option_groups
@@ -14,7 +16,27 @@ from bagwise.cli.output import say
 from bagwise.errors import BagwiseError
 from bagwise.version import __version__
 
+
+def _without_flag_types(parameters: list[Any]) -> list[Any]:
+    """A flag takes no value, so its help shows no type."""
+    for parameter in parameters:
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
+
+
 app = typer.Typer(
+    cls=_Group,
     help="Learn from labels on whole scans, and find the slices that matter. Research use only.",
     no_args_is_help=True,
     add_completion=False,
@@ -33,7 +55,7 @@ for command in (
     export.export,
     models.models,
 ):
-    app.command()(with_option_groups(command))
+    app.command(cls=_Command)(with_option_groups(command))
 
 
 def _show_version(asked: bool) -> None:

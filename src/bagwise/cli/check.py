@@ -17,12 +17,12 @@ def check(
     columns: Columns,
 ) -> None:
     """See what an export holds, and how its sheet joins to it, before any training."""
-    from bagwise.utils.text import counted
+    from bagwise.utils.text import some_of
     from bagwise.workflows.check import REPORT, SCANS
     from bagwise.workflows.check import check as workflow
 
     with progress():
-        found = workflow(
+        summary = workflow(
             data,
             output,
             labels=labels,
@@ -31,20 +31,21 @@ def check(
             columns=columns,
             scheduler=scheduler,
         )
-    statuses = ", ".join(f"{count:,} {status}" for status, count in found.statuses.most_common())
-    say(f"{counted(len(found.scans), found.noun)}: {statuses}.")
-    if found.classes:
-        balance = ", ".join(f"{count:,} with {label}" for label, count in found.classes.items())
-        say(f"Labels ({', '.join(found.label_names)}): {balance}.")
-    if found.repeated_patients:
-        say(f"Patients with several {found.noun}s: {len(found.repeated_patients):,}.")
-    if found.duplicates:
-        say(f"Sets of duplicate {found.noun}s: {len(found.duplicates):,}.")
-    for note in found.notes:
+    say(f"{summary.headline}.")
+    if doubtful := [scan.id for scan in summary.scans if scan.shown_status == "doubtful"]:
+        say(f"Doubtful, so never predicted negative: {some_of(doubtful)}. The table says why.")
+    if summary.classes:
+        balance = ", ".join(f"{count:,} with {label}" for label, count in summary.classes.items())
+        say(f"Labels ({', '.join(summary.label_names)}): {balance}.")
+    if summary.repeated_patients:
+        say(f"Patients with several {summary.noun}s: {len(summary.repeated_patients):,}.")
+    if summary.duplicates:
+        say(f"Sets of duplicate {summary.noun}s: {len(summary.duplicates):,}.")
+    for note in summary.notes:
         say(note)
     say(f"Table:  {output / SCANS}\nReport: {output / REPORT}")
-    if found.label_error and found.refused:
-        say(found.label_error, error=True)
-    finish(found.refused)
-    if found.label_error:
-        raise BagwiseError(found.label_error)
+    if summary.label_error and summary.refused:
+        say(summary.label_error, error=True)
+    finish(summary.refused)
+    if summary.label_error:
+        raise BagwiseError(summary.label_error)

@@ -42,7 +42,11 @@ def compare(
     ] = None,
     repeats: Annotated[
         int | None,
-        Option(help="Run it all this often, each with a new seed.", rich_help_panel=_SPLITS),
+        Option(
+            metavar="N",
+            help="Run it all this often, each with a new seed.",
+            rich_help_panel=_SPLITS,
+        ),
     ] = None,
     test: Annotated[
         list[Path] | None,
@@ -62,7 +66,11 @@ def compare(
     ] = None,
     metric: Annotated[
         str | None,
-        Option(help="What Wilcoxon's test compares. Default: auc.", rich_help_panel=_SPLITS),
+        Option(
+            metavar="NAME",
+            help="What Wilcoxon's test compares. Default: auc.",
+            rich_help_panel=_SPLITS,
+        ),
     ] = None,
     *,
     reading: Reading,
@@ -70,15 +78,15 @@ def compare(
 ) -> None:
     """Compare models or settings by cross-validation or on external test data."""
     from bagwise.workflows.compare import compare
-    from bagwise.workflows.plan import parse_grid
+    from bagwise.workflows.inputs.config import parse_settings
 
     with progress(resumes=True):
-        found = compare(
+        comparison = compare(
             data,
             output=output,
             models=model or (),
             labels=labels,
-            settings=parse_grid(settings or ()),
+            settings=parse_settings(settings or (), grid=True),
             config=config,
             folds=folds,
             repeats=repeats,
@@ -92,28 +100,28 @@ def compare(
             columns=columns,
             scheduler=scheduler,
         )
-    _summarise(found)
+    _summarise(comparison)
     say(f"Report: {output / 'report.html'}")
-    finish(found.refused)
+    finish(comparison.refused)
 
 
-def _summarise(found: "Comparison") -> None:
+def _summarise(comparison: "Comparison") -> None:
     from bagwise.reports.comparison import p_value, shown_tests
     from bagwise.reports.comparison_tables import summary_table
 
-    kept = f" ({found.kept} kept from an earlier comparison)" if found.kept else ""
-    say(f"Scored by {found.design}. Runs: {found.runs}{kept}.\n")
-    for contest in found.contests:
-        if contest.name:
-            say(f"{contest.name.capitalize()}:")
-        say_table(summary_table([contest], ("auc", "accuracy", "f1")))
+    kept = f" ({comparison.kept} kept from an earlier comparison)" if comparison.kept else ""
+    say(f"Scored by {comparison.design}. Runs: {comparison.runs}{kept}.\n")
+    for test_set in comparison.test_sets:
+        if test_set.name:
+            say(f"{test_set.name.capitalize()}:")
+        say_table(summary_table([test_set], ("auc", "accuracy", "f1")))
         pairs = [
             [f"{t.first} against {t.second}", p_value(t.wilcoxon_holm), p_value(t.delong_holm)]
-            for t in shown_tests(contest)
+            for t in shown_tests(test_set)
         ]
         if pairs:
             say_table([["Corrected p-values", "Wilcoxon", "DeLong"], *pairs])
-    for note in [*found.remarks, *found.caveats]:
+    for note in [*comparison.remarks, *comparison.caveats]:
         say(f"Note: {note}")
-    for overlap in found.overlaps:
+    for overlap in comparison.overlaps:
         say(f"Warning: {overlap}", error=True)

@@ -26,6 +26,8 @@ def embed(
     columns: Columns,
 ) -> None:
     """Write a model's features of each slice as feature bags, for any model to learn from."""
+    from bagwise.tasks.registry import task_nouns
+    from bagwise.utils.text import counted
     from bagwise.workflows.embed import embed as workflow
 
     with progress():
@@ -37,7 +39,8 @@ def embed(
             reading=reading,
             columns=columns,
         )
-    say(f"Bags: {done.bags:,}, with {done.instances:,} instances of {done.features:,} features.")
+    instances = counted(done.instances, task_nouns(done.task).instance)
+    say(f"Bags: {done.bags:,}, with {instances} of {done.features:,} features.")
     for note in done.notes:
         say(note)
     say(f"Features: {output}")

@@ -30,7 +30,7 @@ def _reading(
         ),
     ] = None,
     masks: Annotated[
-        Path | None, _of_data(metavar="DIR", help="Marrow masks for the femur task.")
+        Path | None, _of_data(metavar="DIR", help="A mask for each scan, for tasks that use one.")
     ] = None,
 ) -> Reading:
     choices = (choice.rpartition("=") for choice in series or [])
@@ -78,8 +78,10 @@ _GROUPS: dict[str, Callable[..., object]] = {"reading": _reading, "columns": _co
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer each group's options in place of the one parameter that stands for them."""
-    own = inspect.signature(command).parameters
-    groups = {name: inspect.signature(_GROUPS[name]).parameters for name in own if name in _GROUPS}
+    declared = inspect.signature(command).parameters
+    groups = {
+        name: inspect.signature(_GROUPS[name]).parameters for name in declared if name in _GROUPS
+    }
 
     @wraps(command)
     def run(**given: Any) -> None:
@@ -87,7 +89,7 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
             given[name] = _GROUPS[name](**{option: given.pop(option) for option in options})
         command(**given)
 
-    shown = [p for name in own for p in groups.get(name, {name: own[name]}).values()]
+    shown = [p for name in declared for p in groups.get(name, {name: declared[name]}).values()]
     run.__dict__["__signature__"] = inspect.Signature(shown)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
     return run

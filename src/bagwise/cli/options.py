@@ -26,7 +26,9 @@ TaskName = Annotated[
 Config = Annotated[
     Path | None, Option(metavar="FILE.toml", help="Settings from a file; --set overrides them.")
 ]
-Seed = Annotated[int | None, Option(min=0, help="The seed of everything random. Default: 0.")]
+Seed = Annotated[
+    int | None, Option(min=0, metavar="N", help="The seed of everything random. Default: 0.")
+]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the work over this Dask cluster.")
 ]

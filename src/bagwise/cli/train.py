@@ -26,15 +26,18 @@ def train(
         str | None, Option(metavar="MODEL", help="Fine-tune this model file, or `starter`.")
     ] = None,
     target_sensitivity: Annotated[
-        float | None, Option(help="Set the threshold to find this share of positives, as 0.95.")
+        float | None,
+        Option(metavar="SHARE", help="Set the threshold to find this share of positives, as 0.95."),
     ] = None,
     *,
     reading: Reading,
     columns: Columns,
 ) -> None:
-    """Train a model from one label a scan. If interrupted, the same command goes on."""
+    """Train a model from one label per scan. If interrupted, the same command goes on."""
+    from bagwise.tasks.registry import task_nouns
     from bagwise.training.processes import is_first_process
-    from bagwise.workflows.config import training_settings
+    from bagwise.utils.text import counted
+    from bagwise.workflows.inputs.config import training_settings
     from bagwise.workflows.train import train as workflow
 
     flags = {
@@ -58,15 +61,15 @@ def train(
         )
     if not is_first_process():
         return
-    noun = "scans" if done.cohort.task else "bags"
-    say(f"Trained {done.model.name} on {len(done.cohort.ids):,} {noun}.")
-    say(f"Labels: {', '.join(done.cohort.names)}.")
+    noun = task_nouns(done.data.task.name if done.data.task else None).scan
+    say(f"Trained {done.model.name} on {counted(len(done.data), noun)}.")
+    say(f"Labels: {', '.join(done.label_names)}.")
     if done.held_out:
         auc = done.held_out.metrics["auc"]
-        say(f"AUC on the {done.held_out.count:,} {noun} held out for validation: {auc}.")
+        say(f"AUC on the {counted(done.held_out.count, noun)} held out for validation: {auc}.")
     if done.model.target_sensitivity and done.model.label_encoder_.has_threshold:
         say(f"Threshold: {done.model.threshold_:.3g}.")
     for note in done.notes:
         say(f"Note: {note}")
     say(f"Model:  {output}\nReport: {done.report}")
-    finish(done.cohort.refused)
+    finish(done.data.refused)

@@ -15,10 +15,10 @@ from bagwise.data.labels import Label, LabelEncoder, encode_labels
 from bagwise.data.slice_labels import InstanceTargets, checked_slice_labels
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.scan import Scan
-from bagwise.stats.splits import assign_folds, link_groups
+from bagwise.io.status import all_refused
+from bagwise.stats.splits import assign_folds, count_patients, link_groups
 from bagwise.tasks.base import Task
 from bagwise.utils.hashing import cache_key
-from bagwise.utils.text import some_of
 
 Splits = list[tuple[np.ndarray, np.ndarray]]
 
@@ -70,7 +70,7 @@ class Dataset:
     @classmethod
     def from_bags(
         cls,
-        bags: Iterable[Bag],
+        bags: Iterable[Bag] | CachedBags,
         y: Any,
         groups: Iterable[Any] | None = None,
         *,
@@ -84,15 +84,18 @@ class Dataset:
         """Check the bags and labels, preprocess scans into the cache, and link the patients.
 
         Args:
+            bags: Scans or feature bags; or scans that `cache_scans` has preprocessed, which keep
+                their task and are not read again.
             y: One label per bag, or a `(bags, labels)` table of 0, 1 and blanks.
             groups: Each bag's patient. Scans bring their own.
             fit_task: Gives the preprocessing for some scans, as `model.task_for` does.
             feature_names: For arrays, which have none of their own.
             skip_refused: Leave out scans that cannot be used, instead of raising an error.
         """
-        listed, names = listed_bags(bags, None)
+        cached = bags.entries if isinstance(bags, CachedBags) else []
+        listed, names = listed_bags([entry.scan for entry in cached] or bags, None)
         scans = scans_in(listed)
-        task = fit_task(scans) if scans else None
+        task = cached[0].task if cached else fit_task(scans) if scans else None
         encoder, targets = encode_labels(y, pos_label, (task or Task).names_any)
         for label, column in zip(encoder.classes, targets.T[1:], strict=False):
             if not {0, 1} <= set(column):
@@ -113,8 +116,8 @@ class Dataset:
             features = Bags.of_features(listed)
             content: dict[str, Any] = {"bags": features, "digests": list(map(digest, features))}
             content |= {"warnings": [None] * len(listed), "out_of_scope": [False] * len(listed)}
-        elif not skip_refused:
-            content = _content(cached_bags(scans, task).entries)
+        elif cached or not skip_refused:
+            content = _content(cached or cached_bags(scans, task).entries)
         else:
             entries = cache_scans(scans, task)
             kept = [bag for bag, entry in enumerate(entries) if isinstance(entry, CachedBag)]
@@ -122,8 +125,7 @@ class Dataset:
                 pairs = zip(ids, entries, strict=True)
                 refused = {id_: str(why) for id_, why in pairs if isinstance(why, RefusedScanError)}
                 if not kept:
-                    reasons = some_of([f"{id_}: {why}" for id_, why in refused.items()], "\n")
-                    raise BagwiseError(f"Every labelled scan was refused.\n{reasons}")
+                    raise all_refused(refused)
                 # From the start, since a refused scan must have no say in the task or the classes.
                 usable = cls.from_bags(
                     _rows(scans, kept),
@@ -233,7 +235,7 @@ class Dataset:
 
     @property
     def n_patients(self) -> int | None:
-        return len(np.unique(self.groups)) if self.has_patients else None
+        return count_patients(self.groups if self.has_patients else None)
 
     def splits(self, folds: int, *, seed: int) -> Splits:
         """Training and held-out indices of up to `folds` folds, for validation inside a fit.

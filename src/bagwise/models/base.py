@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
 from bagwise.bags import Bags
-from bagwise.data.cache import digest, scan_digest
+from bagwise.data.cache import CachedBags, digest, scan_digest
 from bagwise.data.dataset import Dataset
 from bagwise.data.inputs import Bag, features_of_shape, listed_bags, scan_warning, scans_in
 from bagwise.data.labels import Label, targets_for
@@ -83,7 +83,7 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
 
     def make_dataset(
         self,
-        bags: Iterable[Bag] | Dataset,
+        bags: Iterable[Bag] | CachedBags | Dataset,
         y: Any = None,
         groups: Iterable[Any] | None = None,
         **options: Any,
@@ -120,7 +120,7 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
 
     def fit(
         self,
-        bags: Iterable[Bag] | Dataset,
+        bags: Iterable[Bag] | CachedBags | Dataset,
         y: Any = None,
         groups: Iterable[Any] | None = None,
         *,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bagwise.data.labels import LabelEncoder, Verdict
+from bagwise.io.features.bags import SliceMap
 from bagwise.models.calibration import Calibrator
 from bagwise.tasks.base import Instances
 from bagwise.tasks.slice_scores import scores_by_slice
@@ -149,6 +150,12 @@ class Prediction:
             return False
         in_order = spans[spans[:, 0].argsort()]
         return bool((in_order[1:, 0] < in_order[:-1, 1]).any())
+
+    def on_slices(self, slices: SliceMap | None) -> "Prediction":
+        """A feature bag's prediction, with the slice numbers of the scan that it was made from."""
+        return (
+            replace(self, spans=slices.spans, sources=("",) * slices.n_slices) if slices else self
+        )
 
     def without_pictures(self) -> "Prediction":
         """Without `instances` and `heatmaps`, whose memory would add up over many scans."""

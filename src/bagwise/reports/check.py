@@ -6,14 +6,21 @@ from dataclasses import dataclass
 
 from bagwise.io.scan import Status
 from bagwise.reports.page import write_page
+from bagwise.tasks.registry import task_nouns
 from bagwise.utils.files import PathLike
+from bagwise.utils.text import counted
 
-_URGENCY = {"refused": 0, "incomplete": 1, "repaired": 2, "ok": 3}
+_URGENCY = {"refused": 0, "incomplete": 1, "doubtful": 2, "repaired": 3, "ok": 4}
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckedScan:
-    """One row of `scans.csv`. `thumbnail` is a `data:` address."""
+    """One row of `scans.csv`.
+
+    Attributes:
+        thumbnail: A `data:` address.
+        incomplete, warning: As in `Scan` and `Instances`. With either, the scan is never negative.
+    """
 
     id: str
     status: Status
@@ -25,15 +32,18 @@ class CheckedScan:
     tilt: float | None = None
     thumbnail: str | None = None
     incomplete: bool = False
+    warning: str | None = None
 
     @property
     def shown_status(self) -> str:
-        """The status for a reader, to whom missing slices are no repair."""
-        return "incomplete" if self.incomplete and self.status != "refused" else self.status
+        """The status for a reader, to whom a scan that cannot be negative is not simply usable."""
+        if self.status == "refused":
+            return self.status
+        return "incomplete" if self.incomplete else "doubtful" if self.warning else self.status
 
 
-@dataclass(frozen=True, kw_only=True)
-class Findings:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class CheckSummary:
     """What an export holds.
 
     Attributes:
@@ -57,9 +67,18 @@ class Findings:
     notes: list[str]
     label_error: str | None = None
 
+    def __repr__(self) -> str:
+        return f"CheckSummary({self.headline})"
+
     @property
     def noun(self) -> str:
-        return "scan" if self.task else "bag"
+        return task_nouns(self.task).scan
+
+    @property
+    def headline(self) -> str:
+        """`82 scans: 80 ok, 2 refused`."""
+        statuses = ", ".join(f"{n:,} {status}" for status, n in self.statuses.most_common())
+        return f"{counted(len(self.scans), self.noun)}: {statuses}"
 
     @property
     def statuses(self) -> Counter[str]:
@@ -70,6 +89,6 @@ class Findings:
         return {scan.id: scan.note for scan in self.scans if scan.status == "refused"}
 
 
-def write_check_report(path: PathLike, findings: Findings) -> None:
-    ordered = sorted(findings.scans, key=lambda scan: _URGENCY[scan.shown_status])
-    write_page(path, "check.html", found=findings, scans=ordered)
+def write_check_report(path: PathLike, summary: CheckSummary) -> None:
+    ordered = sorted(summary.scans, key=lambda scan: _URGENCY[scan.shown_status])
+    write_page(path, "check.html", summary=summary, scans=ordered)

@@ -41,15 +41,15 @@ class Comparison:
     """All that `compare` found.
 
     Attributes:
-        contests: One, or one for each of several external test sets.
-        scored: The scans of each contest, by its name.
+        test_sets: The models' results: one entry, or one for each of several external test sets.
+        scored: The scans of each test set, by its name.
         training: Set when the models were tested on external data.
         metric: What Wilcoxon's test compares.
         kept: How many of the `runs` an earlier comparison had finished.
         overlaps: Sentences on scans that would have been on both sides of a split.
     """
 
-    contests: list[ModelComparison]
+    test_sets: list[ModelComparison]
     scored: dict[str, CohortSummary]
     training: CohortSummary | None
     folds: int
@@ -63,7 +63,7 @@ class Comparison:
     notes: list[str]
 
     def __repr__(self) -> str:
-        return f"Comparison({self.design}: {self.contests})"
+        return f"Comparison({self.design}: {self.test_sets})"
 
     @property
     def cohorts(self) -> list[CohortSummary]:
@@ -88,13 +88,13 @@ class Comparison:
     def remarks(self) -> list[str]:
         """The notes on the data, and what the runs had to say."""
         said: dict[str, dict[str, None]] = {}
-        for result in self.contests[0].results:
-            for outcome in result.run_results:
-                for note in outcome.notes:
+        for result in self.test_sets[0].results:
+            for run_result in result.run_results:
+                for note in run_result.notes:
                     said.setdefault(note, {})[result.candidate.name] = None
         sentences = [*self.notes, *(f"{', '.join(who)}: {note}" for note, who in said.items())]
-        for contest in self.contests:
-            areas = contest.results[0].runs["auc"]
+        for test_set in self.test_sets:
+            areas = test_set.results[0].runs["auc"]
             if lacking := int(np.isnan(areas).sum()):
                 sentences.append(
                     f"{lacking} of the {len(areas)} runs were scored on one class, so the mean AUC "
@@ -105,7 +105,7 @@ class Comparison:
     @property
     def caveats(self) -> list[str]:
         """What the tests can and cannot show."""
-        pairs, runs = len(self.contests[0].tests), self.folds * self.repeats
+        pairs, runs = len(self.test_sets[0].tests), self.folds * self.repeats
         if not pairs:
             return []
         sentences = []
@@ -120,16 +120,16 @@ class Comparison:
             if self.training
             else "The runs share scans and are not independent, so Wilcoxon's p runs too small."
         )
-        if self.contests[0].results[0].placements:
+        if self.test_sets[0].results[0].placements:
             shared += " DeLong's test samples patients, and takes the trained models as given."
         return [*sentences, shared]
 
 
-def shown_tests(contest: ModelComparison) -> list[PairedTest]:
+def shown_tests(test_set: ModelComparison) -> list[PairedTest]:
     """All pairs, or if they are many, those with the leading model."""
-    leader = contest.ranked[0].label
-    few = len(contest.tests) <= _MOST_PAIRS
-    return [test for test in contest.tests if few or test.first == leader]
+    leader = test_set.ranked[0].label
+    few = len(test_set.tests) <= _MOST_PAIRS
+    return [test for test in test_set.tests if few or test.first == leader]
 
 
 def p_value(p: float) -> str:
@@ -137,13 +137,13 @@ def p_value(p: float) -> str:
 
 
 def write_comparison(folder: Path, it: Comparison) -> None:
-    write_comparison_tables(folder, it.contests, it.metric)
+    write_comparison_tables(folder, it.test_sets, it.metric)
     write_page(
         folder / "report.html",
         "comparison.html",
         it=it,
-        metrics=shown_metrics(it.contests),
-        charts={contest.name: _charts(contest, it.metric) for contest in it.contests},
+        metrics=shown_metrics(it.test_sets),
+        charts={test_set.name: _charts(test_set, it.metric) for test_set in it.test_sets},
         methods=_methods(it),
         level=LEVEL,
         shown_tests=shown_tests,
@@ -153,8 +153,8 @@ def write_comparison(folder: Path, it: Comparison) -> None:
     )
 
 
-def _charts(contest: ModelComparison, metric: str) -> dict[str, str]:
-    ranked = contest.ranked
+def _charts(test_set: ModelComparison, metric: str) -> dict[str, str]:
+    ranked = test_set.ranked
     drawn: dict[str, str] = {}
     if not math.isnan(ranked[0].mean(metric)):
         runs = {result.label: result.runs[metric] for result in ranked}
@@ -173,7 +173,7 @@ def _charts(contest: ModelComparison, metric: str) -> dict[str, str]:
 
 
 def _methods(it: Comparison) -> str:
-    results = it.contests[0].results
+    results = it.test_sets[0].results
     names = methods.listed(dict.fromkeys(result.candidate.name for result in results))
     scored = methods.listed(methods.cohort_phrase(s.counts, s.patients) for s in it.scored.values())
     count = counted(len(results), "model")
@@ -204,14 +204,14 @@ def _methods(it: Comparison) -> str:
         f"{counted(it.folds * it.repeats, 'run')} ({seeds}), and the area under the ROC curve "
         "(AUC) of the pooled held-out predictions, averaged over any repeats."
     )
-    if any_indeterminate(it.contests):
+    if any_indeterminate(it.test_sets):
         sentences.append(methods.INDETERMINATE)
-    if it.contests[0].tests:
+    if it.test_sets[0].tests:
         delong = " and by DeLong's test on the pooled AUC" if results[0].placements else ""
         sentences.append(
             f"Models were compared by Wilcoxon's signed-rank test on the {metric_title(it.metric)} "
             f"of the runs (which are not independent){delong}; tests were two-sided, with Holm's "
-            f"correction for {counted(len(it.contests[0].tests), 'pair')}."
+            f"correction for {counted(len(it.test_sets[0].tests), 'pair')}."
         )
     versions = results[0].run_results[0].versions
     return " ".join([*sentences, methods.software_sentence(versions)])

@@ -17,37 +17,39 @@ _OF_INDETERMINATE = ("indeterminate_rate", "decided_recall", "decided_specificit
 _OF_SLICES = ("slice_auc", "top_slice_hit")
 
 
-def write_comparison_tables(folder: Path, contests: Sequence[ModelComparison], metric: str) -> None:
-    _write_records(folder / "comparison.csv", list(_model_records(contests)))
-    _write_records(folder / "runs.csv", list(_run_records(contests)))
-    _write_tests(folder / "tests.csv", contests, metric)
-    header, *rows = summary_table(contests)
-    write_tables(folder / "comparison", header, rows, text_columns=1 + (len(contests) > 1))
+def write_comparison_tables(
+    folder: Path, test_sets: Sequence[ModelComparison], metric: str
+) -> None:
+    _write_records(folder / "comparison.csv", list(_model_records(test_sets)))
+    _write_records(folder / "runs.csv", list(_run_records(test_sets)))
+    _write_tests(folder / "tests.csv", test_sets, metric)
+    header, *rows = summary_table(test_sets)
+    write_tables(folder / "comparison", header, rows, text_columns=1 + (len(test_sets) > 1))
 
 
 def shown_metrics(
-    contests: Sequence[ModelComparison], metrics: Sequence[str] = MAIN_METRICS
+    test_sets: Sequence[ModelComparison], metrics: Sequence[str] = MAIN_METRICS
 ) -> list[str]:
     """`metrics`, and those of indeterminate scans and of slices where there are any."""
-    undecided = _OF_INDETERMINATE if any_indeterminate(contests) else ()
+    undecided = _OF_INDETERMINATE if any_indeterminate(test_sets) else ()
     return [
         *metrics,
         *undecided,
-        *(name for name in _OF_SLICES if name in contests[0].results[0].runs),
+        *(name for name in _OF_SLICES if name in test_sets[0].results[0].runs),
     ]
 
 
-def any_indeterminate(contests: Sequence[ModelComparison]) -> bool:
-    results = (result for contest in contests for result in contest.results)
+def any_indeterminate(test_sets: Sequence[ModelComparison]) -> bool:
+    results = (result for test_set in test_sets for result in test_set.results)
     return any(result.mean("indeterminate_rate") > 0 for result in results)
 
 
 def summary_table(
-    contests: Sequence[ModelComparison], metrics: Sequence[str] = MAIN_METRICS
+    test_sets: Sequence[ModelComparison], metrics: Sequence[str] = MAIN_METRICS
 ) -> list[list[str]]:
     """A header and a row a model, with each metric's mean ± standard deviation."""
-    names = shown_metrics(contests, metrics)
-    named = [[contest.name] if len(contests) > 1 else [] for contest in contests]
+    names = shown_metrics(test_sets, metrics)
+    named = [[test_set.name] if len(test_sets) > 1 else [] for test_set in test_sets]
     titles = [metric_title(name, short=True) for name in names]
     header = ["Model", *(["Test"] if named[0] else []), *titles, "Pooled AUC (95% interval)"]
     rows = [
@@ -57,8 +59,8 @@ def summary_table(
             *(_spread(result, metric) for metric in names),
             str(result.pooled_auc),
         ]
-        for contest, name in zip(contests, named, strict=True)
-        for result in contest.results
+        for test_set, name in zip(test_sets, named, strict=True)
+        for result in test_set.results
     ]
     return [header, *rows]
 
@@ -72,12 +74,12 @@ def _write_records(path: Path, records: Sequence[dict[str, object]]) -> None:
     write_csv(path, list(records[0]), (record.values() for record in records))
 
 
-def _model_records(contests: Sequence[ModelComparison]) -> Iterator[dict[str, object]]:
-    varied = {key: None for result in contests[0].results for key in result.candidate.varied}
-    for contest in contests:
-        for result in contest.results:
+def _model_records(test_sets: Sequence[ModelComparison]) -> Iterator[dict[str, object]]:
+    varied = {key: None for result in test_sets[0].results for key in result.candidate.varied}
+    for test_set in test_sets:
+        for result in test_set.results:
             record: dict[str, object] = {"model": result.label}
-            record |= {"test": contest.name} if contest.name else {}
+            record |= {"test": test_set.name} if test_set.name else {}
             for metric in result.runs:
                 record |= {metric: result.mean(metric), f"{metric}_sd": result.deviation(metric)}
             pooled = result.pooled_auc
@@ -91,27 +93,27 @@ def _model_records(contests: Sequence[ModelComparison]) -> Iterator[dict[str, ob
             }
 
 
-def _run_records(contests: Sequence[ModelComparison]) -> Iterator[dict[str, object]]:
-    for contest in contests:
-        for result in contest.results:
-            for run, (split, outcome) in enumerate(
-                zip(contest.splits, result.run_results, strict=True)
+def _run_records(test_sets: Sequence[ModelComparison]) -> Iterator[dict[str, object]]:
+    for test_set in test_sets:
+        for result in test_set.results:
+            for run, (split, run_result) in enumerate(
+                zip(test_set.splits, result.run_results, strict=True)
             ):
                 yield {
                     "model": result.label,
-                    "test": contest.name,
+                    "test": test_set.name,
                     "repeat": split.repeat + 1,
                     "fold": split.fold,
                     **{metric: float(values[run]) for metric, values in result.runs.items()},
-                    "seconds": round(outcome.seconds, 3),
+                    "seconds": round(run_result.seconds, 3),
                 }
 
 
-def _write_tests(path: Path, contests: Sequence[ModelComparison], metric: str) -> None:
+def _write_tests(path: Path, test_sets: Sequence[ModelComparison], metric: str) -> None:
     rows = []
-    for contest in contests:
-        for pair in contest.tests:
-            lead, pooled = [pair.first, pair.second, contest.name], pair.pooled_difference
+    for test_set in test_sets:
+        for pair in test_set.tests:
+            lead, pooled = [pair.first, pair.second, test_set.name], pair.pooled_difference
             ranks = [metric, pair.difference, None, None, pair.wilcoxon, pair.wilcoxon_holm]
             areas = [pooled.value, pooled.low, pooled.high, pair.delong, pair.delong_holm]
             rows += [[*lead, "wilcoxon", *ranks], [*lead, "delong", "pooled_auc", *areas]]

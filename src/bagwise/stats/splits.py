@@ -27,6 +27,11 @@ def link_groups(*keys: Iterable[Hashable | None]) -> np.ndarray:
     return connected_components(graph, directed=False)[1]
 
 
+def count_patients(patients: Iterable[Hashable | None] | None) -> int | None:
+    """A bag whose patient is unknown counts as one. None if no patient is known at all."""
+    return None if patients is None else int(link_groups(patients).max()) + 1
+
+
 def assign_folds(strata: np.ndarray, groups: np.ndarray, folds: int, *, seed: int) -> np.ndarray:
     """The fold of each bag: whole groups, with each stratum spread as evenly as they allow.
 

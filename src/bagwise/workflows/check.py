@@ -3,7 +3,6 @@
 import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,23 +11,24 @@ import numpy as np
 
 from bagwise.data.cache import digest
 from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.io.features import FeatureBags
+from bagwise.io.identifiers import Identity
 from bagwise.io.link_table import LINK_TABLE, write_link_table
-from bagwise.io.memory import within_memory
 from bagwise.io.pictures.scan import PictureScan
 from bagwise.io.scan import Scan
 from bagwise.io.status import status_and_note
 from bagwise.io.tables.writing import write_csv
-from bagwise.reports.check import CheckedScan, Findings, write_check_report
+from bagwise.reports.check import CheckedScan, CheckSummary, write_check_report
 from bagwise.reports.pictures import data_uri
+from bagwise.stats.splits import count_patients
 from bagwise.tasks.base import Task
 from bagwise.tasks.registry import DEFAULT_TASK, task_class, task_named_by
 from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import cluster, parallel_map
 from bagwise.utils.text import some_of
-from bagwise.workflows.cohort import cohort_of
 from bagwise.workflows.destination import REPORT, Destination
-from bagwise.workflows.inputs.data import Data
-from bagwise.workflows.inputs.patients import patient_groups, patient_notes
+from bagwise.workflows.inputs.data import ScansOrBags, identities_of
+from bagwise.workflows.inputs.patients import patient_notes, patients_of_all
 from bagwise.workflows.inputs.sheets import read_labelled
 from bagwise.workflows.options import Columns, Reading
 from bagwise.workflows.results.folder import RUN
@@ -43,7 +43,7 @@ _THUMBNAIL = 128
 _MOST_AT_FULL_SIZE = 2000
 
 
-class _Look(NamedTuple):
+class _Inspection(NamedTuple):
     """What the pixels of one bag showed. `untrainable` says why only `predict` can use it."""
 
     refusal: str | None = None
@@ -52,23 +52,6 @@ class _Look(NamedTuple):
     digest: str | None = None
     thumbnail: str | None = None
     untrainable: str | None = None
-
-
-@dataclass(frozen=True)
-class _Remarks:
-    """Each bag's label as text, and what is to be said about its label and its copies."""
-
-    labels: dict[int, str]
-    unlabelled: dict[int, str]
-    copy_of: dict[int, str]
-
-    def about(self, bag: int) -> list[str]:
-        remarks = []
-        if bag in self.copy_of:
-            remarks.append(f"Its content is the same as that of {self.copy_of[bag]}.")
-        if bag in self.unlabelled:
-            remarks.append(f"Unlabelled, with {self.unlabelled[bag]} in the sheet.")
-        return remarks
 
 
 def check(
@@ -80,142 +63,147 @@ def check(
     reading: Reading | None = None,
     columns: Columns | None = None,
     scheduler: str | None = None,
-) -> Findings:
+) -> CheckSummary:
     """Read every scan as training would, and write `scans.csv` and `report.html` in `folder`.
 
     Args:
         task: By default `hemorrhage` if the label column names it, and otherwise `ct`.
+
+    Example:
+        >>> check("export", "checked", labels="labels.csv")
+        CheckSummary(82 scans: 80 ok, 2 refused)
     """
     destination = Destination(folder, "check", [SCANS, REPORT, LINK_TABLE], inputs=[data, labels])
-    source, joined = read_labelled(
+    bags, joined, notes = read_labelled(
         data, labels, task=task, reading=reading, columns=columns or Columns()
     )
-    if source.are_scans:
+    if isinstance(bags, FeatureBags):
+        task, inspections = None, [_Inspection(digest=digest(bag)) for bag in bags]
+    else:
         task = task or (task_named_by(joined.names) if joined else None)
         if joined and not task:
-            source.notes.append("The label column names no task, so `train` will need --task.")
+            notes.append("The label column names no task, so `train` will need --task.")
         task = task or DEFAULT_TASK
-        looks = _look_at_scans(source.bags, task, scheduler)
-    else:
-        task, looks = None, [_Look(digest=digest(bag)) for bag in source.bags]
-    findings = _findings(source, joined, looks, task)
+        inspections = _inspect_scans(bags, task, scheduler)
+    identities = identities_of(bags)
+    summary = _summary(bags, identities, joined, inspections, task, notes)
     if joined is not None:
-        findings = _with_training_verdict(findings, source, joined, looks, labels or data)
-    findings.notes.extend(destination.notes)
+        summary = _with_training_notes(summary, bags, joined, inspections)
+    summary.notes.extend(destination.notes)
     rows = (
         (s.id, s.status, s.slices, s.series, s.label, s.note, s.thickness, s.tilt)
-        for s in findings.scans
+        for s in summary.scans
     )
     # The rows of a `predict` run in this folder stay, since `evaluate` needs them.
     earlier = Path(folder, LINK_TABLE) if Path(folder, RUN).exists() else None
     with destination.staged() as stage:
         write_csv(stage / SCANS, _COLUMNS, rows)
-        write_link_table(stage / LINK_TABLE, source.identities, keeping=earlier)
-        write_check_report(stage / REPORT, findings)
-    return findings
+        write_link_table(stage / LINK_TABLE, identities, keeping=earlier)
+        write_check_report(stage / REPORT, summary)
+    return summary
 
 
-def _look_at_scans(scans: Sequence[Scan], task_name: str, scheduler: str | None) -> list[_Look]:
+def _inspect_scans(
+    scans: Sequence[Scan], task_name: str, scheduler: str | None
+) -> list[_Inspection]:
     kind = task_class(task_name)
-    unsettled = kind(**kind.preview_settings)
-    task = unsettled.fit([scan for scan in scans if not scan.refusal])
+    unfitted = kind(**kind.preview_settings)
+    task = unfitted.fit([scan for scan in scans if not scan.refusal])
     size = _THUMBNAIL if len(scans) <= _MOST_AT_FULL_SIZE else _THUMBNAIL // 2
+    inspect = partial(_inspect_in_cohort, task, unfitted, size)
     with cluster(scheduler):
-        return list(
-            parallel_map(partial(_look_in_cohort, task, unsettled, size), scans, "Reading scans")
-        )
+        return list(parallel_map(inspect, scans, "Reading scans"))
 
 
-def _look_in_cohort(task: Task, unsettled: Task, size: int, scan: Scan) -> _Look:
+def _inspect_in_cohort(task: Task, unfitted: Task, size: int, scan: Scan) -> _Inspection:
     """Pictures of an unknown window cannot be trained on beside CT in Hounsfield units, but a
     model that was trained on pictures predicts them. So they are no fault of the export."""
-    look = _look(task, size, scan)
-    if not (look.refusal and isinstance(scan, PictureScan)) or scan.refusal:
-        return look
-    alone = _look(unsettled.fit([scan]), size, scan)
-    return look if alone.refusal else alone._replace(untrainable=look.refusal)
+    in_cohort = _inspect(task, size, scan)
+    if not (in_cohort.refusal and isinstance(scan, PictureScan)) or scan.refusal:
+        return in_cohort
+    alone = _inspect(unfitted.fit([scan]), size, scan)
+    return in_cohort if alone.refusal else alone._replace(untrainable=in_cohort.refusal)
 
 
-def _look(task: Task, size: int, scan: Scan) -> _Look:
-    if reason := scan.refusal or task.rejection_reason(scan):
-        return _Look(refusal=reason)
+def _inspect(task: Task, size: int, scan: Scan) -> _Inspection:
     try:
-        with within_memory():
-            instances = task.transform(scan)
+        instances = task.preprocess(scan)
     except RefusedScanError as error:
-        return _Look(refusal=str(error))
-    thumbnail = data_uri(
-        np.ascontiguousarray(instances.pictures[len(instances.pictures) // 2]), largest=size
+        return _Inspection(refusal=str(error))
+    middle = np.ascontiguousarray(instances.pictures[len(instances.pictures) // 2])
+    thumbnail = data_uri(middle, largest=size)
+    return _Inspection(
+        None, instances.repairs, instances.warning, digest(instances.data), thumbnail
     )
-    return _Look(None, instances.repairs, instances.warning, digest(instances.data), thumbnail)
 
 
-def _findings(
-    data: Data, labels: "JoinedLabels | None", looks: Sequence[_Look], task: str | None
-) -> Findings:
-    listed = np.full(len(data.ids), None)
-    if labels is not None and labels.groups is not None:
-        listed[labels.bags] = labels.groups
-    groups = patient_groups(data.identities, listed)
-    patients = _repeated([None] * len(listed) if groups is None else groups)
-    copies = _repeated(look.digest for look in looks)
-    remarks = _Remarks(
-        labels=labels.as_text() if labels else {},
-        unlabelled=labels.unlabelled if labels else {},
-        copy_of={bag: data.ids[same[bag == same[0]]] for same in copies for bag in same},
-    )
-    scans = [_checked(data, bag, look, remarks) for bag, look in enumerate(looks)]
-    usable = [scan for scan in scans if scan.status != "refused" and scan.label]
-    notes = [
-        *data.notes,
-        *(labels.notes if labels else []),
-        *patient_notes(data.identities, groups),
+def _summary(
+    bags: ScansOrBags,
+    identities: Sequence[Identity],
+    labels: "JoinedLabels | None",
+    inspections: Sequence[_Inspection],
+    task: str | None,
+    notes: Sequence[str],
+) -> CheckSummary:
+    ids, groups = [identity.id for identity in identities], patients_of_all(identities, labels)
+    copies = _repeated(inspection.digest for inspection in inspections)
+    remarks: dict[int, list[str]] = defaultdict(list)
+    for same in copies:
+        for bag in same:
+            remarks[bag].append(f"Its content is the same as that of {ids[same[bag == same[0]]]}.")
+    for bag, reason in labels.unlabelled.items() if labels else ():
+        remarks[bag].append(f"Unlabelled, with {reason} in the sheet.")
+    text = labels.as_text() if labels else {}
+    scans = [
+        _checked(ids[bag], bags[bag], inspection, text.get(bag, ""), remarks.get(bag, []))
+        for bag, inspection in enumerate(inspections)
     ]
-    if untrainable := [
-        name for name, look in zip(data.ids, looks, strict=True) if look.untrainable
-    ]:
+    usable = [scan for scan in scans if scan.status != "refused" and scan.label]
+    notes = [*notes, *(labels.notes if labels else []), *patient_notes(identities, groups)]
+    if untrainable := [id_ for id_, one in zip(ids, inspections, strict=True) if one.untrainable]:
         notes.append(
             f"The CT window of these pictures is unknown: {some_of(untrainable)}. `predict` "
             "assumes the model's window. `train` leaves them out unless you give --image-window."
         )
     if groups is None and labels is not None:
         notes.append("No patients are known, so training will split by scan.")
-    return Findings(
+    patients = [] if groups is None else _repeated(groups)
+    unmatched = labels.unmatched_rows if labels else []
+    return CheckSummary(
         scans=scans,
         task=task,
         label_names=labels.names if labels else (),
         classes=dict(Counter(scan.label for scan in usable).most_common()),
-        patients=None if groups is None else len(scans) - sum(len(p) - 1 for p in patients),
-        repeated_patients=[[scans[bag] for bag in bags] for bags in patients],
-        duplicates=[[scans[bag] for bag in bags] for bags in copies],
-        unmatched_rows=[
-            (r.row, r.name or "(blank or not shown)", r.near) for r in labels.unmatched_rows
-        ]
-        if labels
-        else [],
+        patients=count_patients(groups),
+        repeated_patients=[[scans[bag] for bag in same] for same in patients],
+        duplicates=[[scans[bag] for bag in same] for same in copies],
+        unmatched_rows=[(r.row, r.name or "(blank or not shown)", r.near) for r in unmatched],
         notes=notes,
     )
 
 
-def _with_training_verdict(
-    findings: Findings, data: Data, labels: "JoinedLabels", looks: Sequence[_Look], sheet: PathLike
-) -> Findings:
+def _with_training_notes(
+    summary: CheckSummary,
+    bags: ScansOrBags,
+    labels: "JoinedLabels",
+    inspections: Sequence[_Inspection],
+) -> CheckSummary:
     """Take the steps that `train` takes with the labels, and add what it would say."""
-    by_id = dict(zip(data.ids, looks, strict=True))
-    refused = {
-        name: why for name, look in by_id.items() if (why := look.refusal or look.untrainable)
-    }
-    digests = {name: look.digest for name, look in by_id.items() if look.digest}
+    from bagwise.workflows.inputs import training_data
+
+    pairs = zip(summary.scans, inspections, strict=True)
+    refused = {scan.id: why for scan, one in pairs if (why := one.refusal or one.untrainable)}
+    digests = {bag: one.digest for bag, one in enumerate(inspections) if one.digest}
     notes, error = [], None
     try:
-        cohort = cohort_of(data, labels, sheet, findings.task)
-        known = set(cohort.notes)
-        cohort = cohort.without(refused).with_digests(digests)
-        notes = [note for note in cohort.notes if note not in known]
-        notes = [note for note in cohort.for_training().notes if note not in known]
+        usable = training_data.usable_labels(bags, labels, summary.task).without(refused)
+        known = len(usable.notes)
+        # These notes stand even if the next step fails.
+        notes = training_data.with_copies_noted(usable, digests).notes[known:]
+        notes = training_data.training_labels(usable, digests, summary.task).notes[known:]
     except BagwiseError as cause:
         error = f"`train` would stop. {cause}"
-    return dataclasses.replace(findings, notes=[*findings.notes, *notes], label_error=error)
+    return dataclasses.replace(summary, notes=[*summary.notes, *notes], label_error=error)
 
 
 def _repeated(keys: Iterable[object]) -> list[list[int]]:
@@ -226,24 +214,28 @@ def _repeated(keys: Iterable[object]) -> list[list[int]]:
     return [same for key, same in bags.items() if key is not None and len(same) > 1]
 
 
-def _checked(data: Data, bag: int, look: _Look, remarks: _Remarks) -> CheckedScan:
-    scan, label = data.bags[bag], remarks.labels.get(bag, "")
-    if not isinstance(scan, Scan):
-        note = " ".join(remarks.about(bag))
-        return CheckedScan(id=data.ids[bag], status="ok", slices=len(scan), label=label, note=note)
-    status, note = status_and_note(scan, look.refusal, look.repairs)
-    warning = look.warning and f"Unfamiliar: {look.warning}."
-    untrainable = look.untrainable and f"Not for training beside the others. {look.untrainable}"
-    more = [] if status == "refused" else [warning, untrainable, *remarks.about(bag)]
+def _checked(
+    id_: str, bag: Scan | np.ndarray, inspection: _Inspection, label: str, remarks: Sequence[str]
+) -> CheckedScan:
+    if not isinstance(bag, Scan):
+        return CheckedScan(
+            id=id_, status="ok", slices=len(bag), label=label, note=" ".join(remarks)
+        )
+    status, note = status_and_note(bag, inspection.refusal, inspection.repairs)
+    if status != "refused":
+        why = inspection.untrainable
+        untrainable = why and f"Not for training beside the others. {why}"
+        note = " ".join(filter(None, [inspection.warning, note, untrainable, *remarks]))
     return CheckedScan(
-        id=scan.id,
+        id=id_,
         status=status,
-        slices=len(scan.sources) or None,
+        slices=len(bag.sources) or None,
         label=label,
-        note=" ".join(filter(None, [note, *more])),
-        series=scan.series,
-        thickness=scan.thickness and round(scan.thickness, 2),
-        tilt=scan.tilt,
-        thumbnail=look.thumbnail,
-        incomplete=scan.incomplete,
+        note=note,
+        series=bag.series,
+        thickness=bag.thickness and round(bag.thickness, 2),
+        tilt=bag.tilt,
+        thumbnail=inspection.thumbnail,
+        incomplete=bag.incomplete,
+        warning=inspection.warning,
     )

@@ -1,29 +1,41 @@
 """`bagwise compare`: train and score several models on the same splits."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bagwise.data.dataset import Dataset
 from bagwise.errors import BagwiseError
 from bagwise.experiments.comparison import ModelComparison
+from bagwise.experiments.folds import Split
 from bagwise.experiments.grid import expand
-from bagwise.experiments.runs import RunSpec, run_all
+from bagwise.experiments.runs import RunResult, RunSpec, run_all
 from bagwise.io.features import is_feature_data
-from bagwise.io.pseudonyms import keys_of
-from bagwise.io.tables.table import find_column
+from bagwise.io.features.bags import SliceMap
+from bagwise.io.labels.sheet import JoinedLabels
+from bagwise.models.prediction import Prediction, Predictions
 from bagwise.reports.comparison import FILES, CohortSummary, Comparison, write_comparison
 from bagwise.reports.comparison_tables import MAIN_METRICS
 from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import cluster
-from bagwise.workflows.cohort import Cohort, load_cohort
+from bagwise.workflows.comparison import out_of_fold
+from bagwise.workflows.comparison.cohorts import (
+    cohort_notes,
+    divided,
+    make_datasets,
+    make_splits,
+    scored_cohorts,
+    slice_labels_of,
+)
 from bagwise.workflows.destination import Destination
+from bagwise.workflows.inputs.config import ComparisonConfig
+from bagwise.workflows.inputs.data import feature_names_of, slice_maps_of
+from bagwise.workflows.inputs.training_data import read_training_data
 from bagwise.workflows.options import Columns, Reading
-from bagwise.workflows.out_of_fold import ALL_ANSWERS, FOLDER, check_earlier_answers, write_answers
-from bagwise.workflows.plan import Plan, make_plan
-from bagwise.workflows.study import Study
 
 RUNS = "runs"
 
@@ -59,12 +71,18 @@ def compare(
         tests, test_labels: External test sets and their sheets, in the place of folds.
         slice_labels: For scoring only.
         metric: What Wilcoxon's test compares; the AUC by default.
+
+    Example:
+        >>> comparison = compare("features.csv", models=["att-mil", "vgpmil"], output="compared")
+        >>> comparison.test_sets[0].ranked[0]
+        ModelResult('att-mil', mean AUC 0.912)
     """
     options = {"folds": folds, "repeats": repeats, "seed": seed, "task": task, "metric": metric}
-    plan = make_plan(config, models, options)
-    if plan.metric not in MAIN_METRICS:
+    design = ComparisonConfig.read(config, options)
+    specs = design.model_specs(models)
+    if design.metric not in MAIN_METRICS:
         raise BagwiseError(
-            f"There is no test of {plan.metric!r}. Choose from {', '.join(MAIN_METRICS)}."
+            f"There is no test of {design.metric!r}. Choose from {', '.join(MAIN_METRICS)}."
         )
     if tests and folds is not None:
         raise BagwiseError("--test takes the place of folds. Leave out --folds or --test.")
@@ -72,92 +90,76 @@ def compare(
     destination = Destination(
         output,
         "compare",
-        [*FILES, ALL_ANSWERS],
+        [*FILES, out_of_fold.TABLE],
         inputs=inputs,
-        subfolders=[FOLDER, RUNS],
+        subfolders=[out_of_fold.FOLDER, RUNS],
         outdates=["evaluate"],
     )
-    check_earlier_answers(destination.folder)
-    reading, columns, folder = reading or Reading(), columns or Columns(), Path(output)
-
+    out_of_fold.check_destination(destination.folder)
     sheets = _test_sheets(tests, test_labels)
-    aside = [plan.folds] if isinstance(plan.folds, str) and not tests else []
-    training = load_cohort(
-        data, labels, task=plan.task, reading=reading, columns=columns, set_aside=aside
+
+    read = partial(read_training_data, reading=reading, columns=columns)
+    fold_column = design.folds if isinstance(design.folds, str) and not tests else None
+    bags, joined, task = read(
+        data, labels, task=design.task, set_aside=[*filter(None, [fold_column])]
     )
     candidates = expand(
-        plan.choices,
-        defaults=plan.defaults,
+        specs,
+        defaults=design.settings,
         overrides=settings,
-        task=training.task,
-        pos_label=training.pos_label,
-        seed=plan.seed,
+        task=task,
+        pos_label=joined.pos_label,
+        seed=design.seed,
     )
-    external = [
-        load_cohort(
-            test,
-            sheet,
-            task=training.task,
-            reading=reading,
-            columns=columns,
-            feature_names=training.feature_names,
-        )
-        for test, sheet in zip(tests, sheets, strict=True)
-    ]
-    study = Study.of(
-        _cohorts(training, external, plan), [candidate.model for candidate in candidates]
-    )
-    has_test_set = len(study.cohorts) > 1
-    notes = _cohort_notes(study.cohorts)
-    splits, overlaps = study.splits(plan, labels or data)
-    truth = study.slice_labels(slice_labels) if slice_labels else None
+    cohorts = divided(joined, design.folds, external=bool(tests))
+    sources = [bags] * len(cohorts)
+    for test, sheet in zip(tests, sheets, strict=True):
+        test_bags, test_cohort, _ = read(test, sheet, task=task, features=feature_names_of(bags))
+        sources.append(test_bags)
+        cohorts.append(test_cohort)
+    datasets, cohorts = make_datasets([one.model for one in candidates], sources, cohorts)
+    dataset, scored, notes = datasets[0], scored_cohorts(cohorts), cohort_notes(cohorts)
+    splits, overlaps = make_splits(dataset, cohorts[0], design)
+    pairs = zip(map(slice_maps_of, sources), cohorts, strict=True)
+    slices = [maps[bag] for maps, cohort in pairs for bag in cohort.bags]
+    y_slices = slice_labels_of(slice_labels, dataset, cohorts, slices) if slice_labels else None
 
-    datasets = {one: study.data_for(one.model) for one in candidates}
     runs = [
-        RunSpec(one.model, datasets[one], split, one.max_pooling)
-        for one in candidates
+        RunSpec(candidate.model, preprocessed, split, candidate.max_pooling)
+        for candidate, preprocessed in zip(candidates, datasets, strict=True)
         for split in splits
     ]
     with cluster(scheduler):
-        finished = run_all(runs, keep=folder / RUNS, on_cluster=bool(scheduler))
-    outcomes = {
-        candidate: finished[number * len(splits) : (number + 1) * len(splits)]
-        for number, candidate in enumerate(candidates)
+        finished = run_all(runs, keep=destination.folder / RUNS, on_cluster=bool(scheduler))
+    in_order = iter(finished)
+    results = {
+        one: [_on_slices(next(in_order), split, slices) for split in splits] for one in candidates
     }
-    contests = [
+    test_sets = [
         ModelComparison.of(
-            name, outcomes, study.data, splits, bags=bags, slice_labels=truth, metric=plan.metric
+            name, results, dataset, splits, bags=rows, slice_labels=y_slices, metric=design.metric
         )
-        for name, (_, bags) in study.scored.items()
+        for name, (_, rows) in scored.items()
     ]
+    has_test_set = len(cohorts) > 1
     comparison = Comparison(
-        contests=contests,
-        scored={name: _scans(study, *part) for name, part in study.scored.items()},
-        training=_scans(study, study.cohorts[0], splits[0].train) if has_test_set else None,
-        folds=len(splits) // plan.repeats,
-        fold_column=aside[0] if aside and not has_test_set else None,
-        repeats=plan.repeats,
-        seed=plan.seed,
-        metric=plan.metric,
+        test_sets=test_sets,
+        scored={name: _summary(dataset, *part) for name, part in scored.items()},
+        training=_summary(dataset, cohorts[0], splits[0].train) if has_test_set else None,
+        folds=len(splits) // design.repeats,
+        fold_column=None if has_test_set else fold_column,
+        repeats=design.repeats,
+        seed=design.seed,
+        metric=design.metric,
         runs=len(runs),
-        kept=sum(outcome.kept for outcome in finished),
+        kept=sum(result.kept for result in finished),
         overlaps=overlaps,
         notes=[*notes, *destination.notes],
     )
     with destination.staged() as stage:
-        write_answers(folder, stage, contests, study)
+        out_of_fold.write_predictions(destination.folder, stage, test_sets, dataset, scored)
         write_comparison(stage, comparison)
     return comparison
-
-
-def _cohorts(cohort: Cohort, external: Sequence[Cohort], plan: Plan) -> list[Cohort]:
-    """The training cohort, then the test sets. By default that is the sheet's test rows."""
-    column = find_column(cohort.table, plan.folds) if isinstance(plan.folds, str) else None
-    split = cohort.split(column)
-    if split is None or external or not (plan.folds is None or split.column == column):
-        return [cohort.training_side(split), *external]
-    test = dataclasses.replace(cohort.take(split.test), notes=[], refused={}, unlabelled=0)
-    return [cohort.take(split.train).with_notes(split.note), test]
 
 
 def _test_sheets(tests: Sequence[PathLike], sheets: Sequence[PathLike]) -> list[PathLike | None]:
@@ -171,32 +173,13 @@ def _test_sheets(tests: Sequence[PathLike], sheets: Sequence[PathLike]) -> list[
     )
 
 
-def _scans(study: Study, cohort: Cohort, bags: np.ndarray) -> CohortSummary:
-    data = study.data
-    names = data.label_encoder.class_names
-    strata = data.strata[bags]
-    counts = {str(name): int(np.sum(strata == number)) for number, name in enumerate(names)}
-    if unknown := int(np.sum(strata < 0)):
-        counts["partly labelled"] = unknown
-    patients = None if cohort.groups is None else len(set(data.groups[bags]))
-    return CohortSummary(counts, patients, dict(cohort.refused), cohort.unlabelled)
+def _on_slices(result: RunResult, split: Split, slices: Sequence[SliceMap | None]) -> RunResult:
+    tested = [slices[bag] for bag in split.test]
+    placed = [Predictions(map(Prediction.on_slices, part, tested)) for part in result.predictions]
+    return replace(result, predictions=placed)
 
 
-def _cohort_notes(cohorts: Sequence[Cohort]) -> list[str]:
-    notes = list(cohorts[0].notes)
-    for number, test in enumerate(cohorts[1:], start=1):
-        notes += [f"Test {number}: {note}" for note in test.notes]
-        keys = [keys_of(i.identifiers.patient_id for i in c.identities) for c in (cohorts[0], test)]
-        if all(keys) and keys[0] != keys[1]:
-            raise BagwiseError(
-                f"Test {number} and the training data were embedded with different keys, so a "
-                "patient who is in both would go unnoticed. Embed both with the same BAGWISE_KEY, "
-                "or delete the test's patient column if no patient is in both."
-            )
-        # Cohorts often number their scans alike, so equal IDs alone leave nothing out.
-        if shared := len(set(test.ids) & set(cohorts[0].ids)):
-            notes.append(
-                f"Test {number}: {shared:,} of its IDs are also in the training data. If they are "
-                "the same scans, the figures are too good: name the patients with --group-column."
-            )
-    return notes
+def _summary(data: Dataset, cohort: JoinedLabels, bags: np.ndarray) -> CohortSummary:
+    part = data if len(bags) == len(data) else data.take(bags)
+    patients = None if cohort.groups is None else part.n_patients
+    return CohortSummary(part.class_counts, patients, dict(cohort.refused), len(cohort.unlabelled))

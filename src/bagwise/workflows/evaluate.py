@@ -10,6 +10,7 @@ from bagwise.reports.evaluation import FILES, Evaluation, Miss, write_evaluation
 from bagwise.stats.assessment import Assessment
 from bagwise.stats.metrics import SPECIFICITY
 from bagwise.stats.projection import tsne
+from bagwise.stats.splits import count_patients
 from bagwise.utils.files import PathLike
 from bagwise.workflows.destination import Destination
 from bagwise.workflows.evaluation.labelled import LabelledPredictions, label_predictions
@@ -85,7 +86,7 @@ def _evaluation(
         specificity=specificity,
         decision=scans.decisions.rule,
         decision_warnings=scans.decisions.warnings,
-        patients=None if scans.patients is None else len(set(scans.patients)),
+        patients=count_patients(scans.patients),
         refused=[table.ids[row] for row in np.flatnonzero(table.refused)],
         unlabelled=[
             table.ids[row] for row in np.setdiff1d(np.flatnonzero(~table.refused), scans.rows)

@@ -24,9 +24,11 @@ def list_models() -> str:
         defaults = _defaults(kind)
         is_composed = neural <= defaults.keys()
         hidden = shared["All models"] | (shared["Neural models"] if is_composed else {})
-        own = {key: value for key, value in defaults.items() if (key, value) not in hidden.items()}
+        specific = {
+            key: value for key, value in defaults.items() if (key, value) not in hidden.items()
+        }
         lines.append(f"{name:{column}}{MODELS[name].source} [{_input_of(kind)}]")
-        lines += _wrapped(own, column)
+        lines += _wrapped(specific, column)
     for title, settings in shared.items():
         lines += ["", f"{title} also take:", *_wrapped(settings, 2)]
     lines += ["", "Change a setting with --set KEY=VALUE. `bagwise models NAME` explains each."]

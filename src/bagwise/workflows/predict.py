@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bagwise.errors import BagwiseError
+from bagwise.io.features import FeatureBags
 from bagwise.io.link_table import LINK_TABLE, write_link_table
 from bagwise.models.base import BagClassifier
 from bagwise.models.model_file import load_model
@@ -72,11 +73,15 @@ def predict(
     predictor = Predictor(fitted, pictures=pictures, dicom=dicom)
     # A cluster's workers have working folders of their own.
     source = Path(data).absolute() if scheduler else data
-    bags = read_data(source, task=predictor.info.task, reading=reading_for(reading, fitted))
-    bags = bags.with_features(fitted.feature_names_, data)
-    if dicom and not bags.are_scans:
+    bags, notes = read_data(
+        source,
+        task=predictor.info.task,
+        reading=reading_for(reading, fitted),
+        features=fitted.feature_names_,
+    )
+    if dicom and isinstance(bags, FeatureBags):
         raise BagwiseError("Feature bags have no study to add DICOM objects to. Leave out --dicom.")
-    jobs = [predictor.job(*pair) for pair in zip(bags.identities, bags.bags, strict=True)]
+    jobs = predictor.jobs(bags)
 
     with open_journal(destination.folder) as journal:
         by_key = _finished(jobs, journal, destination.folder, dicom)
@@ -86,7 +91,7 @@ def predict(
         scans = {job.identity.id: replace(by_key[job.key], **vars(job.identity)) for job in jobs}
         results = Results(destination.folder, predictor.info, scans)
         _keep_earlier_results(results)
-        notes = [*bags.notes, *_remarks(results)]
+        notes += _remarks(results)
         _write(results, notes, journal, destination)
         _sweep(destination, journal, set(by_key))
     return PredictSummary(results, resumed, notes)

@@ -1,6 +1,5 @@
 """`bagwise train`: a model file from data and labels, with a report beside it."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from bagwise.data.dataset import Dataset
-from bagwise.data.labels import Label, LabelEncoder
 from bagwise.errors import BagwiseError
 from bagwise.models.base import BagClassifier
 from bagwise.models.registry import make_model
@@ -17,20 +15,30 @@ from bagwise.models.warm_start import initial_model
 from bagwise.stats.assessment import Assessment, score
 from bagwise.training.processes import is_first_process
 from bagwise.utils.files import PathLike
-from bagwise.workflows.cohort import Cohort, load_cohort
 from bagwise.workflows.destination import Destination
+from bagwise.workflows.inputs.training_data import read_training_data, training_dataset
 from bagwise.workflows.options import Columns, Reading
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Training:
-    """`held_out` scores the bags that were held out inside `fit`; it is no test result."""
+    """What `train` did.
+
+    Attributes:
+        data: What the model was trained on. `data.refused` has the scans that were left out.
+        label_names: The sheet's label columns.
+        held_out: The scores of the bags that were held out inside `fit`. It is no test result.
+    """
 
     model: BagClassifier
-    cohort: Cohort
+    data: Dataset
+    label_names: Sequence[str]
     held_out: Assessment | None
     notes: list[str]
     report: Path
+
+    def __repr__(self) -> str:
+        return f"Training({self.model.name} on {self.data})"
 
 
 def train(
@@ -46,8 +54,14 @@ def train(
 ) -> Training:
     """Train, and write the model to `output` and its report to `output` + `.html`.
 
-    Scans that cannot be read are left out and listed in `cohort.refused`. With the setting `init`,
-    the model, task and settings default to those of the model that it names.
+    Args:
+        labels: The sheet. Feature bags may hold their own labels.
+        settings: Of the model and of the task. With `init`, the model, the task and the settings
+            default to those of the model that it names.
+
+    Example:
+        >>> train("export", "model.bagwise", labels="labels.csv", settings={"init": "starter"})
+        Training(bleed-net on Dataset(82 hemorrhage scans: 46 negative, 36 positive))
     """
     path, settings = Path(output), dict(settings or {})
     report = Path(f"{path}.html")
@@ -60,30 +74,19 @@ def train(
         model = source.name if model == "auto" else model
         if model == source.name:
             settings = source.architecture() | settings
-    cohort = load_cohort(data, labels, task=task, reading=reading, columns=columns)
-    given = {"task": cohort.task, "pos_label": cohort.pos_label}
-    estimator = make_model(model, **settings | {k: v for k, v in given.items() if v is not None})
-    training_bags = cohort.training_side(cohort.split()).bags
-    fitted = estimator.task_for(training_bags) if cohort.task else None
-    cohort = cohort.screened(fitted).for_training()
-    # A scan that was left out must have no say in the preprocessing.
-    unchanged = fitted if len(cohort.bags) == len(training_bags) else None
-    dataset = Dataset.from_bags(
-        cohort.bags,
-        cohort.y,
-        cohort.groups,
-        fit_task=lambda scans: unchanged or estimator.task_for(scans),
-        pos_label=estimator.pos_label,
-        ids=cohort.ids,
-        feature_names=cohort.feature_names,
+    bags, joined, task = read_training_data(
+        data, labels, task=task, reading=reading, columns=columns
     )
+    given = {"task": task, "pos_label": joined.pos_label}
+    estimator = make_model(model, **settings | {k: v for k, v in given.items() if v is not None})
+    dataset, joined = training_dataset(estimator, bags, joined)
     with estimator.fitting(dataset):
-        notes = [*cohort.notes, *estimator.notes_]
-        training = Training(estimator, cohort, _held_out(estimator, dataset), notes, report)
+        held_out, notes = _held_out(estimator, dataset), [*joined.notes, *estimator.notes_]
+        training = Training(estimator, dataset, joined.names, held_out, notes, report)
         if is_first_process():
             with destination.staged() as stage:
                 estimator.save(stage / path.name)
-                _write_report(stage / report.name, training)
+                _write_report(stage / report.name, training, len(joined.unlabelled))
     return training
 
 
@@ -102,47 +105,35 @@ def _held_out(model: BagClassifier, data: Dataset) -> Assessment | None:
     return score(y_true, predictions.y_score, predictions.y_pred, groups=data.groups[bags])
 
 
-def _class_name(label: Label, outputs: LabelEncoder) -> str:
-    """A name that can follow a count, as in "36 positive"."""
-    if isinstance(label, str) and not label.isdigit():
-        return label
-    if outputs.kind == "binary":
-        return "positive" if label == outputs.positive else "negative"
-    return f"of class {label}"
+def _class_counts(data: Dataset) -> dict[str, int]:
+    """By names that can follow a count: "36 tumour", "36 positive" or "36 of class 2"."""
+    encoder = data.label_encoder
+    labels = {"negative": encoder.negative, "positive": encoder.positive}
+    words = {name: v for name, v in labels.items() if isinstance(v, str) and not v.isdigit()}
+    return {
+        words.get(name, f"of class {name}" if name.isdigit() else name): count
+        for name, count in data.class_counts.items()
+    }
 
 
-def _write_report(path: Path, training: Training) -> None:
+def _write_report(path: Path, training: Training, unlabelled: int) -> None:
     from bagwise.reports.training import TrainingSummary, write_training_report
 
-    model, cohort = training.model, training.cohort
-    encoder = model.label_encoder_
-    if isinstance(cohort.y, np.ndarray):
-        classes = Counter(_class_name(label, model.label_encoder_) for label in cohort.y.tolist())
-    else:
-        classes = Counter("some label" if any(row == 1) else "none" for row in cohort.y.to_numpy())
-    state = model.state()
-    preprocessing = state["preprocessing"]["settings"] if model.task_ else {}
-    if windows := getattr(model.task_, "windows", None):
-        preprocessing["windows"] = " + ".join(map(str, windows))
-    if shown := getattr(model.task_, "image_window", None):
-        preprocessing["image_window"] = str(shown)
-    patients = None
-    if cohort.groups is not None:
-        patients = len({group or bag for bag, group in enumerate(cohort.groups)})
+    model, data, task = training.model, training.data, training.data.task
     summary = TrainingSummary(
         model=model.name,
-        task=cohort.task,
-        settings=state["settings"] | preprocessing,
+        task=task.name if task else None,
+        settings=model.state()["settings"] | (task.readable_settings() if task else {}),
         versions=model.versions_,
-        classes=dict(sorted(classes.items())),
-        patients=patients,
-        excluded={"that were refused": len(cohort.refused), "without a label": cohort.unlabelled},
-        refused=cohort.refused,
+        classes=dict(sorted(_class_counts(data).items())),
+        patients=data.n_patients,
+        excluded={"that were refused": len(data.refused), "without a label": unlabelled},
+        refused=data.refused,
         notes=training.notes,
         history=model.history_,
         held_out=training.held_out,
-        held_out_classes=encoder.class_names,
+        held_out_classes=data.label_encoder.class_names,
         calibrated=model.calibrator_.is_calibrated,
-        threshold=model.threshold_ if encoder.has_threshold else None,
+        threshold=model.threshold_ if data.label_encoder.has_threshold else None,
     )
     write_training_report(path, summary)

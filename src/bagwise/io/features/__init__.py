@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bagwise.errors import BagwiseError
-from bagwise.io.features.bags import FeatureBags
+from bagwise.io.features.bags import SLICE_COUNT, FeatureBags, SliceMap
 from bagwise.io.features.folder import bag_files, read_folder, write_folder
 from bagwise.io.labels.yes_no import label_meaning
 from bagwise.utils.files import PathLike
@@ -79,21 +79,26 @@ def write_bags(
     bags: Sequence[np.ndarray],
     *,
     columns: Mapping[str, Sequence[str]] | None = None,
+    slices: Sequence[SliceMap] | None = None,
 ) -> None:
     """Write bags for `read_bags`: as CSV, as Parquet, or without a suffix as a folder of `.npy`.
 
     Args:
-        columns: Text with one value a bag, such as `label` and `patient`.
+        columns: Text with one value per bag, such as `label` and `patient`.
+        slices: For each bag, the slices of its scan that its instances cover.
     """
     path = Path(path)
     check_destination(path)
+    columns = dict(columns or {})
+    if slices:
+        columns[SLICE_COUNT] = [str(scan.n_slices) for scan in slices]
     if not path.suffix:
-        write_folder(path, ids, bags, columns or {})
+        write_folder(path, ids, bags, columns, slices or ())
         return
     from bagwise.io.features.sources import write_long_table
 
-    text = {"bag": ids, **(columns or {})}
-    write_long_table(path, text, bags, parquet=path.suffix.lower() in _PARQUET)
+    text = {"bag": ids, **columns}
+    write_long_table(path, text, bags, slices or (), parquet=path.suffix.lower() in _PARQUET)
 
 
 def label_copies(bags: FeatureBags, labels: Sequence[str]) -> list[str]:

@@ -2,13 +2,48 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
 from bagwise.utils.text import some_of
+
+_MOST_SLICES = 1_000_000
+SLICE_COLUMNS = FIRST_SLICE, LAST_SLICE, SLICE_COUNT = "slice", "last_slice", "slice_count"
+
+
+class SliceMap(NamedTuple):
+    """Which slices of a scan the instances of its feature bag cover. `embed` writes it.
+
+    Attributes:
+        spans: `(instances, 2)`: the first slice of each, and the one after its last.
+        n_slices: Of the whole scan, those without an instance included.
+    """
+
+    spans: np.ndarray
+    n_slices: int
+
+    @classmethod
+    def checked(cls, first_and_last: np.ndarray, count: float, source: object) -> "SliceMap":
+        """From numbers as files hold them, where the last slice is included."""
+        first, last = first_and_last.T
+        whole = (first_and_last % 1 == 0).all() and count % 1 == 0
+        if not (
+            whole
+            and count <= _MOST_SLICES
+            and ((first >= 0) & (first <= last) & (last < count)).all()
+        ):
+            raise BagwiseError(
+                f"{source}: {FIRST_SLICE} and {LAST_SLICE} must count from 0 and stay below "
+                f"{SLICE_COUNT}. Write the features again with `bagwise embed`."
+            )
+        return cls(first_and_last.astype(int) + np.array([0, 1]), int(count))
+
+    @property
+    def first_and_last(self) -> np.ndarray:
+        return self.spans - np.array([0, 1])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -21,6 +56,7 @@ class FeatureBags(Sequence[np.ndarray]):
         columns: Every column that is no feature and has one value per bag, as text by its heading:
             the bag's ID, its label, its patient, its fold and so on.
         are_named: False where the source has no headings, so that `feature_names` only count.
+        slices: For each bag, where its instances lie in its scan, if the source says so.
         notes: What the user should know, such as that a feature copies the label.
     """
 
@@ -31,6 +67,7 @@ class FeatureBags(Sequence[np.ndarray]):
     groups: list[str] | None = field(default=None, repr=False)
     columns: Mapping[str, list[str]] = field(default_factory=dict, repr=False)
     are_named: bool = field(default=False, repr=False)
+    slices: list[SliceMap] | None = field(default=None, repr=False)
     notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:

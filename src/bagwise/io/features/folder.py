@@ -10,14 +10,14 @@ import numpy as np
 
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
-from bagwise.io.features.bags import FeatureBags, label_text
+from bagwise.io.features.bags import SLICE_COUNT, FeatureBags, SliceMap, label_text
 from bagwise.io.identifiers import natural_key
 from bagwise.io.tables.writing import unguard, write_csv
 from bagwise.utils.progress import track
 
 _ARRAYS = {".npy", ".h5", ".hdf5"}
 _COMPANIONS = {".csv", ".tsv", ".txt", ".xlsx", ".json", ".md", ".toml", ".html", ".bagwise"}
-_SHEET = "bags.csv"
+_SHEET, _SLICES = "bags.csv", "slices"
 _UNSAFE_NAME = re.compile(r'^\.|[\x00-\x1f<>:"/\\|?*]|^.{200}|^$')
 
 
@@ -61,6 +61,7 @@ def read_folder(files: Sequence[Path]) -> FeatureBags:
         columns |= _sheet_columns(root / _SHEET, ids)
     return FeatureBags(
         bags=Bags.join(arrays),
+        slices=_slices(root / _SLICES, columns, arrays) if laid_out else None,
         ids=ids,
         feature_names=[f"feature_{number}" for number in range(arrays[0].shape[1])],
         labels=columns.get("label"),
@@ -70,7 +71,11 @@ def read_folder(files: Sequence[Path]) -> FeatureBags:
 
 
 def write_folder(
-    path: Path, ids: Sequence[str], bags: Sequence[np.ndarray], columns: Mapping[str, Sequence[str]]
+    path: Path,
+    ids: Sequence[str],
+    bags: Sequence[np.ndarray],
+    columns: Mapping[str, Sequence[str]],
+    slices: Sequence[SliceMap],
 ) -> None:
     """`features/ID.npy`, `labels/ID.npy` for whole-number labels, and all columns in a sheet."""
     if any(map(_UNSAFE_NAME.search, ids)) or len({name.casefold() for name in ids}) < len(ids):
@@ -86,6 +91,9 @@ def write_folder(
                 if label.isdecimal():
                     (root / "labels").mkdir(exist_ok=True)
                     np.save(root / "labels" / f"{name}.npy", [int(label)])
+            for name, scan in zip(ids, slices, strict=False):
+                (root / _SLICES).mkdir(exist_ok=True)
+                np.save(root / _SLICES / f"{name}.npy", scan.first_and_last)
             write_csv(root / _SHEET, ["bag", *columns], zip(ids, *columns.values(), strict=True))
             root.replace(path)
     except OSError as error:
@@ -148,6 +156,20 @@ def _labels(files: Sequence[Path], folder: Path | None) -> dict[str, list[str]]:
     width = max(widths, default=0)
     names = ["label"] if width == 1 else [f"label_{number}" for number in range(width)]
     return {name: [row[n] if row else "" for row in rows] for n, name in enumerate(names)}
+
+
+def _slices(
+    folder: Path, columns: Mapping[str, Sequence[str]], bags: Sequence[np.ndarray]
+) -> list[SliceMap] | None:
+    if SLICE_COUNT not in columns or not folder.is_dir():
+        return None
+    slices = []
+    for name, count, bag in zip(columns["bag"], columns[SLICE_COUNT], bags, strict=True):
+        numbers = _load(file := folder / f"{name}.npy", _SLICES)
+        if numbers is None or numbers.shape != (len(bag), 2) or numbers.dtype.kind not in "iuf":
+            raise BagwiseError(f"{file} must hold the first and last slice of each instance.")
+        slices.append(SliceMap.checked(numbers, int(count) if count.isdecimal() else 0, file))
+    return slices
 
 
 def _sheet_columns(path: Path, ids: Sequence[str]) -> dict[str, list[str]]:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from bagwise.errors import BagwiseError
+from bagwise.io.features.bags import FIRST_SLICE, LAST_SLICE, SliceMap
 from bagwise.io.features.table import BAG, LABEL, feature_columns
 from bagwise.io.tables.table import UNNAMED, heading_key, read_table
 from bagwise.io.tables.writing import guard
@@ -78,15 +79,23 @@ def _as_frame(table: pa.Table, features: Collection[str], first_row: int) -> pd.
 
 
 def write_long_table(
-    path: Path, text: Mapping[str, Sequence[str]], bags: Sequence[np.ndarray], *, parquet: bool
+    path: Path,
+    text: Mapping[str, Sequence[str]],
+    bags: Sequence[np.ndarray],
+    slices: Sequence[SliceMap],
+    *,
+    parquet: bool,
 ) -> None:
-    """The columns of `text`, which have one value a bag, and then `feature_0` and so on."""
+    """The columns of `text`, which have one value per bag, then any slices and the features."""
     owners = np.repeat(np.arange(len(bags)), [len(bag) for bag in bags])
     shown = str if parquet else guard
     columns = {
         shown(name): pa.array(map(shown, values), pa.string()).take(owners)
         for name, values in text.items()
     }
+    if slices:
+        first, last = np.concatenate([scan.first_and_last for scan in slices]).T
+        columns |= {FIRST_SLICE: pa.array(first), LAST_SLICE: pa.array(last)}
     features = np.concatenate(bags, dtype=np.float32).T
     table = pa.table(columns | {f"feature_{n}": values for n, values in enumerate(features)})
     with atomic_path(path) as partial:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
-from bagwise.io.features.bags import FeatureBags
+from bagwise.io.features.bags import SLICE_COLUMNS, FeatureBags, SliceMap
 from bagwise.io.identifiers import natural_key
 from bagwise.io.labels.columns import names_patient, patient_column_of
 from bagwise.io.labels.split import is_split_column
@@ -103,9 +103,16 @@ def bags_of_table(
                 f"{table[name].iloc[clash]!r} here and {values[owners[clash]]!r} in another row. "
                 f"Give all rows of a bag the same {name}."
             )
+    offsets, slices = np.cumsum([0, *np.bincount(owners)]), None
+    if set(SLICE_COLUMNS) <= set(others):
+        numbers = np.column_stack([to_numbers(table[name], path=path) for name in SLICE_COLUMNS])
+        by_bag = np.split(numbers[np.argsort(owners, kind="stable")], offsets[1:-1])
+        slices = [SliceMap.checked(rows[:, :2], rows[0, 2], path) for rows in by_bag]
+        required |= set(SLICE_COLUMNS)
     unused = [name for name in others if name not in {bag_column, *required}]
     return FeatureBags(
-        bags=Bags(instances, np.cumsum([0, *np.bincount(owners)])),
+        bags=Bags(instances, offsets),
+        slices=slices,
         ids=columns[bag_column],
         feature_names=names,
         labels=columns.get(label),

@@ -1,8 +1,9 @@
 """A label sheet, joined to the scans that it names."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from bagwise.io.labels.matching import Matcher, Matches, check_not_rounded, near
 from bagwise.io.labels.redcap import with_whole_records
 from bagwise.io.labels.subtypes import with_implied_negatives
 from bagwise.io.labels.values import classes_of, truths_of
+from bagwise.io.status import all_refused
 from bagwise.io.tables.numbers import in_scientific_notation, refuse_rounded
 from bagwise.io.tables.table import find_column, heading_key, named_column, read_table
 from bagwise.utils.files import PathLike
@@ -46,18 +48,22 @@ class UnmatchedRow:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class JoinedLabels:
-    """The labelled scans. `y`, `groups` and `table` are in the order of `bags`.
+    """The labelled scans. `identities`, `y`, `groups` and `table` are in the order of `bags`.
 
     Attributes:
+        path: The file that the labels come from.
         bags: The positions of the labelled scans among those that were given.
         y: One label per scan, or for several labels a table of 1, 0 and NaN.
         names: The label columns.
         groups: Digests of the sheet's patients (None for a blank), if it names them.
         table: Each scan's row of the sheet, indexed by row number.
         unlabelled: Why each of the other scans, by position, has no label.
+        refused: Why each scan that was left out cannot be used, by its ID.
     """
 
+    path: PathLike
     bags: np.ndarray
+    identities: list[Named]
     y: np.ndarray | pd.DataFrame
     names: tuple[str, ...]
     pos_label: int | str | None
@@ -66,6 +72,36 @@ class JoinedLabels:
     unlabelled: dict[int, str]
     unmatched_rows: list[UnmatchedRow]
     notes: list[str]
+    refused: Mapping[str, str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"JoinedLabels({len(self.bags):,} scans by {', '.join(self.names)})"
+
+    @property
+    def ids(self) -> list[str]:
+        return [identity.id for identity in self.identities]
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> Self:
+        """Only the scans at these places of `bags`."""
+        return replace(
+            self,
+            bags=self.bags[rows],
+            identities=[self.identities[row] for row in rows],
+            y=self.y[rows] if isinstance(self.y, np.ndarray) else self.y.iloc[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            table=self.table.iloc[rows],
+        )
+
+    def without(self, refused: Mapping[str, str]) -> Self:
+        """Less these scans, whose reasons are added to `refused`."""
+        if not refused:
+            return self
+        if not (kept := [row for row, id_ in enumerate(self.ids) if id_ not in refused]):
+            raise all_refused(refused)
+        return replace(self.take(kept), refused={**self.refused, **refused})
+
+    def with_notes(self, *notes: str) -> Self:
+        return replace(self, notes=list(dict.fromkeys([*self.notes, *notes])))
 
     def as_text(self) -> dict[int, str]:
         """Each labelled scan's label, by position. Of several labels, those that it has."""
@@ -128,7 +164,9 @@ class LabelSheet:
         if group and not self.group_column:
             notes += _patient_column_notes(table[group][chosen])
         return JoinedLabels(
+            path=self.path,
             bags=bags,
+            identities=[identities[bag] for bag in bags],
             y=pd.DataFrame(y, columns=names, dtype=float)
             if len(names) > 1
             else np.array(y).ravel(),

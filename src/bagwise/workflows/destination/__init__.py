@@ -23,7 +23,7 @@ from bagwise.utils.files import (
     writing_to,
 )
 from bagwise.utils.state import is_model_file
-from bagwise.workflows.destination.manifest import Entry, Manifest, file_digest
+from bagwise.workflows.destination.manifest import MANIFEST, Entry, Manifest, file_digest
 from bagwise.workflows.destination.older_outputs import OLDER_NAMES, older_writer
 
 REPORT = "report.html"
@@ -102,6 +102,14 @@ class Destination:
         if self._writer(name):
             with suppress(OSError):
                 (self.folder / name).unlink()
+
+    def clear(self) -> None:
+        """Remove the files that new ones would outdate, and write none."""
+        with writing_to(self.folder):
+            for name in self._outdated():
+                (self.folder / name).unlink()
+            if [path.name for path in self.folder.iterdir()] == [MANIFEST]:
+                (self.folder / MANIFEST).unlink()
 
     def _move_in(self, stage: Path, last: str | None) -> None:
         files = [path for path in stage.rglob("*") if path.is_file()]

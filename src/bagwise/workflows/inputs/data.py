@@ -1,14 +1,16 @@
 """DATA of any kind, read in the one way that every command shares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bagwise.errors import BagwiseError
 from bagwise.io.features import FeatureBags, is_feature_data, read_bags
+from bagwise.io.features.bags import SliceMap
 from bagwise.io.identifiers import Identity
+from bagwise.io.scan import Scan
 from bagwise.tasks.registry import task_class, task_names
 from bagwise.utils.files import PathLike
 from bagwise.workflows.options import Reading
@@ -17,37 +19,8 @@ if TYPE_CHECKING:
     from bagwise.models.base import BagClassifier
 
 
-@dataclass(frozen=True, eq=False)
-class Data:
-    """What DATA holds: scans, the refused ones included, or feature bags."""
-
-    ids: list[str]
-    bags: Sequence[Any]
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def feature_names(self) -> list[str] | None:
-        """None for scans, and for arrays, whose columns have no names."""
-        bags = self.bags
-        return bags.feature_names if isinstance(bags, FeatureBags) and bags.are_named else None
-
-    def with_features(self, wanted: Sequence[str] | None, source: PathLike) -> "Data":
-        """See `FeatureBags.with_features`. Scans stay as they are."""
-        if not isinstance(self.bags, FeatureBags):
-            return self
-        bags = self.bags.with_features(wanted, source)
-        return Data(self.ids, bags, list(dict.fromkeys([*self.notes, *bags.notes])))
-
-    @property
-    def are_scans(self) -> bool:
-        return not isinstance(self.bags, FeatureBags)
-
-    @cached_property
-    def identities(self) -> list[Identity]:
-        if not isinstance(self.bags, FeatureBags):
-            return [Identity.of(scan) for scan in self.bags]
-        patients = self.bags.groups or [""] * len(self.ids)
-        return [Identity.of_bag(*pair) for pair in zip(self.ids, patients, strict=True)]
+ScansOrBags = Sequence[Scan] | FeatureBags
+"""What DATA holds: scans, the refused ones included, or feature bags."""
 
 
 def read_data(
@@ -55,21 +28,29 @@ def read_data(
     *,
     task: str | None = None,
     reading: Reading | None = None,
+    features: Sequence[str] | None = None,
     id_column: str | None = None,
     set_aside: Sequence[str] = (),
-) -> Data:
-    """Read any kind of DATA. `id_column` and `set_aside` are those of `read_bags`."""
+) -> tuple[ScansOrBags, list[str]]:
+    """Read any kind of DATA, and give notes on it for the user.
+
+    Args:
+        features: The features to take from feature bags, in this order.
+        id_column, set_aside: As for `read_bags`.
+    """
     reading = reading or Reading()
     if is_feature_data(path):
         bags = read_bags(path, id_column=id_column, set_aside=set_aside)
-        return Data(bags.ids, bags, list(bags.notes))
+        bags = bags.with_features(features, path)
+        return bags, list(bags.notes)
+    from bagwise.io.discovery.scans import Scans
     from bagwise.tasks.reading import read_scans
 
     read = task_class(task).read_scans if task else read_scans
     scans = read(path, image_window=reading.image_window, series=reading.series)
     notes = []
-    if skipped := getattr(scans, "skipped", 0):
-        notes.append(f"Files that belong to no scan and were skipped: {skipped:,}.")
+    if isinstance(scans, Scans) and scans.skipped:
+        notes.append(f"Files that belong to no scan and were skipped: {scans.skipped:,}.")
     if reading.masks is not None:
         if not (task and task_class(task).uses_masks):
             tasks = " or ".join(name for name in task_names() if task_class(name).uses_masks)
@@ -79,7 +60,26 @@ def read_data(
         from bagwise.io.masks import with_masks
 
         scans = with_masks(scans, reading.masks)
-    return Data([scan.id for scan in scans], scans, notes)
+    return scans, notes
+
+
+def identities_of(bags: ScansOrBags) -> list[Identity]:
+    """The names by which a sheet may know each bag."""
+    if isinstance(bags, FeatureBags):
+        return list(map(Identity.of_bag, bags.ids, bags.groups or repeat("")))
+    return list(map(Identity.of, bags))
+
+
+def feature_names_of(bags: ScansOrBags) -> list[str] | None:
+    """None for scans, and for arrays, whose columns have no names."""
+    return bags.feature_names if isinstance(bags, FeatureBags) and bags.are_named else None
+
+
+def slice_maps_of(bags: ScansOrBags) -> Sequence[SliceMap | None]:
+    """For each bag that `embed` made of a scan, where its instances lie in that scan."""
+    if isinstance(bags, FeatureBags) and bags.slices:
+        return bags.slices
+    return [None] * len(bags)
 
 
 def reading_for(reading: Reading | None, model: "BagClassifier") -> Reading:

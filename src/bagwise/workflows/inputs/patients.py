@@ -1,14 +1,18 @@
 """Which bags belong to one patient."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bagwise.io.identifiers import Identity
+from bagwise.io.identifiers import Named
 from bagwise.utils.text import some_of
 
+if TYPE_CHECKING:
+    from bagwise.io.labels.sheet import JoinedLabels
 
-def patient_groups(identities: Sequence[Identity], listed: np.ndarray | None) -> np.ndarray | None:
+
+def patient_groups(identities: Sequence[Named], listed: np.ndarray | None) -> np.ndarray | None:
     """One key for the bags that the headers or the sheet give to one patient."""
     from_headers = [identity.patient for identity in identities]
     from_sheet = [None] * len(identities) if listed is None else list(listed)
@@ -27,7 +31,7 @@ def patient_groups(identities: Sequence[Identity], listed: np.ndarray | None) ->
     return np.array([keys.get(group) for group in linked], dtype=object)
 
 
-def patient_notes(identities: Sequence[Identity], groups: np.ndarray | None) -> list[str]:
+def patient_notes(identities: Sequence[Named], groups: np.ndarray | None) -> list[str]:
     """Name the scans whose patient cannot be told, although DICOM should tell."""
     unknown = [
         identity.id
@@ -41,3 +45,13 @@ def patient_notes(identities: Sequence[Identity], groups: np.ndarray | None) -> 
         f"as a patient of its own: {some_of(unknown)}. Name a column of patients with "
         "--group-column."
     ]
+
+
+def patients_of_all(
+    identities: Sequence[Named], labels: "JoinedLabels | None"
+) -> np.ndarray | None:
+    """`patient_groups` for all bags, of which the sheet may label only some."""
+    listed = np.full(len(identities), None)
+    if labels is not None:
+        listed[labels.bags] = labels.groups
+    return patient_groups(identities, listed)

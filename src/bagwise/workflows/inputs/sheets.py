@@ -12,7 +12,7 @@ from bagwise.io.identifiers import Identity
 from bagwise.io.labels.conventions import ScanTable
 from bagwise.tasks.registry import sheet_conventions, task_class
 from bagwise.utils.files import PathLike
-from bagwise.workflows.inputs.data import Data, read_data
+from bagwise.workflows.inputs.data import ScansOrBags, identities_of, read_data
 from bagwise.workflows.options import Columns, Reading
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def join_labels(
         prefer: Headings to try first for the label column.
     """
     labels = _sheet(sheet, columns or Columns(), task, prefer).read(identities)
-    require_some_labels(labels, sheet)
+    require_some_labels(labels)
     return labels
 
 
@@ -45,17 +45,26 @@ def read_labelled(
     reading: Reading | None,
     columns: Columns,
     set_aside: Sequence[str] = (),
-) -> "tuple[Data, JoinedLabels | None]":
-    """DATA, and its labels from the sheet or else from the feature bags' own columns."""
+    features: Sequence[str] | None = None,
+) -> "tuple[ScansOrBags, JoinedLabels | None, list[str]]":
+    """DATA, its labels from the sheet or else from the feature bags' own columns, and notes.
+
+    `set_aside` and `features` are as for `read_data`.
+    """
     if task is not None:
         task_class(task)
-    aside = [*columns.labels, *filter(None, [columns.group]), *set_aside]
-    named_by = None if sheet else columns.id
-    data = read_data(path, task=task, reading=reading, id_column=named_by, set_aside=aside)
-    if not isinstance(bags := data.bags, FeatureBags):
-        return data, None if sheet is None else _sheet(sheet, columns, task).read(data.identities)
-    if sheet is not None:
-        labels = _sheet(sheet, columns, task).read(data.identities)
+    bags, notes = read_data(
+        path,
+        task=task,
+        reading=reading,
+        features=features,
+        id_column=None if sheet else columns.id,
+        set_aside=[*columns.labels, *filter(None, [columns.group]), *set_aside],
+    )
+    labels = None if sheet is None else _sheet(sheet, columns, task).read(identities_of(bags))
+    if not isinstance(bags, FeatureBags):
+        return bags, labels, notes
+    if labels is not None:
         from_bags = {
             name: np.array(values)[labels.bags]
             for name, values in bags.columns.items()
@@ -66,13 +75,15 @@ def read_labelled(
         import pandas as pd
 
         label = [name for name, values in bags.columns.items() if values == bags.labels][:1]
-        table = pd.DataFrame({**bags.columns, "bag": data.ids}, index=data.ids, dtype=str)
-        labels = _sheet(path, columns, task, label).join(ScanTable(table, "bag"), data.identities)
+        table = pd.DataFrame({**bags.columns, "bag": bags.ids}, index=bags.ids, dtype=str)
+        labels = _sheet(path, columns, task, label).join(
+            ScanTable(table, "bag"), identities_of(bags)
+        )
     else:
-        return data, None
+        return bags, None, notes
     text = labels.as_text()
     copies = label_copies(bags, [text.get(bag, "") for bag in range(len(bags))])
-    return dataclasses.replace(data, notes=list(dict.fromkeys(data.notes + copies))), labels
+    return bags, labels, list(dict.fromkeys(notes + copies))
 
 
 def _sheet(
@@ -93,10 +104,10 @@ def _sheet(
     )
 
 
-def require_some_labels(labels: "JoinedLabels", sheet: PathLike) -> None:
+def require_some_labels(labels: "JoinedLabels") -> None:
     if not len(labels.bags):
         raise BagwiseError(
-            "\n".join([f"{sheet} labels none of the scans.", *labels.notes])
+            "\n".join([f"{labels.path} labels none of the scans.", *labels.notes])
             + "\nA row names its scan by folder, StudyInstanceUID, AccessionNumber or PatientID. "
             "If that is in another column, name it with --id-column."
         )

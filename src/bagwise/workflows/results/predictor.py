@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bagwise.errors import BagwiseError, RefusedScanError, import_extra
+from bagwise.io.features.bags import SliceMap
 from bagwise.io.identifiers import Identity
 from bagwise.io.memory import within_memory
 from bagwise.io.scan import Scan
@@ -15,6 +16,7 @@ from bagwise.models.prediction import Prediction
 from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.reports.views import view_files
 from bagwise.utils.hashing import cache_key, content_key
+from bagwise.workflows.inputs.data import ScansOrBags, identities_of, slice_maps_of
 
 SUBFOLDERS = ("pictures", "dicom")
 _VALUES_PER_BATCH = 4_000_000
@@ -29,6 +31,7 @@ class Job(NamedTuple):
     key: str
     identity: Identity
     bag: Scan | np.ndarray
+    slices: SliceMap | None = None
 
 
 class Predictor:
@@ -50,14 +53,20 @@ class Predictor:
 
     def key(self, scan: Scan) -> str:
         """The key that the scan's result will have. It changes with the scan and the model."""
-        return self.job(Identity.of(scan), scan).key
+        return self._job(Identity.of(scan), scan).key
 
-    def job(self, identity: Identity, bag: Scan | np.ndarray) -> Job:
-        content: object = bag
+    def jobs(self, bags: ScansOrBags) -> list[Job]:
+        """What `batches` and `score_batch` take."""
+        return list(map(self._job, identities_of(bags), bags, slice_maps_of(bags)))
+
+    def _job(
+        self, identity: Identity, bag: Scan | np.ndarray, slices: SliceMap | None = None
+    ) -> Job:
+        content: object = [bag, slices]
         if isinstance(bag, Scan):
             content = [bag.fingerprint, bag.sources, bag.repairs, bag.notes]
         key = cache_key(self.model_key, self.pictures, identity.id, content)
-        return Job(key[:24], identity, bag)
+        return Job(key[:24], identity, bag, slices)
 
     def score(self, scan: Scan) -> Scored:
         """Score one scan. A scan that cannot be used gives a refusal, not an error."""
@@ -68,7 +77,8 @@ class Predictor:
         """Score one of `batches`. The results lack the scans' identifiers."""
         if isinstance(scan := jobs[0].bag, Scan):
             return [self._score_scan(jobs[0].key, scan)]
-        predictions = self.model.explain_all(job.bag for job in jobs)
+        by_instance = self.model.explain_all(job.bag for job in jobs)
+        predictions = map(Prediction.on_slices, by_instance, (job.slices for job in jobs))
         return [
             (ScanResult.of(job.identity.id, job.key, prediction, None), prediction, {})
             for job, prediction in zip(jobs, predictions, strict=True)

@@ -3,11 +3,18 @@ import csv
 import numpy as np
 import pytest
 
-from bagwise import BagwiseError
-from bagwise.workflows.cohort import load_cohort
+from bagwise import BagwiseError, make_model
 from bagwise.workflows.compare import compare
+from bagwise.workflows.inputs.training_data import read_training_data, training_dataset
 from bagwise.workflows.options import Columns, Reading
 from tests.support.dicom import phantom, write_series
+
+
+def for_training(data):
+    """The rows that `train` takes from a table of feature bags."""
+    dataset, labels = training_dataset(make_model("mi-svm"), *read_training_data(data, None)[:2])
+    assert dataset.ids == labels.ids
+    return labels
 
 
 @pytest.fixture
@@ -18,20 +25,20 @@ def cohort(tmp_path):
             folder = tmp_path / "data" / key
             write_series(folder, phantom(2), key=key, PatientID=patient, ContrastBolusAgent=agent)
         (tmp_path / "sheet.csv").write_text(sheet)
-        return load_cohort(tmp_path / "data", tmp_path / "sheet.csv", **options)
+        return read_training_data(tmp_path / "data", tmp_path / "sheet.csv", **options)
 
     return load
 
 
 def test_one_patients_scans_share_a_group(cohort):
-    a, b, c, d = cohort(["P1", "P2", "p1", "P3"]).groups
+    a, b, c, d = cohort(["P1", "P2", "p1", "P3"])[1].groups
     assert a == c
     assert len({a, b, d}) == 3
 
 
 def test_the_sheets_patients_are_linked_with_those_of_the_headers(cohort):
     sheet = "scan,ICH,who\na,1,x\nb,0,x\nc,1,y\nd,0,z"
-    a, b, c, d = cohort(["P1", "P2", "P2", "P3"], sheet, columns=Columns(group="who")).groups
+    a, b, c, d = cohort(["P1", "P2", "P2", "P3"], sheet, columns=Columns(group="who"))[1].groups
     assert a == b == c != d
 
 
@@ -40,23 +47,24 @@ def test_the_sheets_patients_are_linked_with_those_of_the_headers(cohort):
     [(["", "ANONYMOUS", "P1", "P2"], "a, b."), (["same"] * 4, "a, b, c, d.")],
 )
 def test_unusable_patient_ids_are_named(cohort, patients, named):
-    found = cohort(patients)
+    _, found, _ = cohort(patients)
     assert f"patient of its own: {named}" in found.notes[-1]
     assert found.groups is None or found.groups[0] is found.groups[1] is None
 
 
 def test_the_task_comes_from_the_label_column_or_is_asked_for(cohort):
-    assert cohort("1234").task == "hemorrhage"
+    assert cohort("1234")[2] == "hemorrhage"
     with pytest.raises(BagwiseError, match="--task"):
         cohort("1234", "scan,label\na,1\nb,0")
-    assert cohort("1234", "scan,label\na,1\nb,0", task="ct").unlabelled == 2
+    assert len(cohort("1234", "scan,label\na,1\nb,0", task="ct")[1].unlabelled) == 2
 
 
 def test_refused_scans_leave_everything_aligned(cohort):
-    found = cohort("1234", contrast="a").without({"c": "damaged"})
+    scans, labels, _ = cohort("1234", contrast="a")
+    found = labels.without({"c": "damaged"})
     assert (found.ids, found.y.tolist(), list(found.refused)) == (["b", "d"], [0, 0], ["a", "c"])
-    assert [scan.id for scan in found.bags] == found.table["scan"].tolist() == ["b", "d"]
-    assert list(found.groups) == [scan.patient for scan in found.bags]
+    assert [scan.id for scan in scans[found.bags]] == found.table["scan"].tolist() == ["b", "d"]
+    assert list(found.groups) == [scan.patient for scan in scans[found.bags]]
     with pytest.raises(BagwiseError, match="Every labelled scan was refused"):
         cohort("1234", contrast="abcd")
 
@@ -64,20 +72,22 @@ def test_refused_scans_leave_everything_aligned(cohort):
 def test_feature_bags_bring_their_labels_or_take_a_sheets(tmp_path):
     bags, sheet = tmp_path / "bags.csv", tmp_path / "sheet.csv"
     bags.write_text("bag,label,patient,fold,f1\nx,yes,p,0,1\nx,yes,p,0,2\ny,no,p,1,3\nz,,q,1,4")
-    own = load_cohort(bags, None)
-    assert (own.ids, own.y.tolist(), own.task, own.unlabelled) == (["x", "y"], [1, 0], None, 1)
+    _, own, task = read_training_data(bags, None)
+    assert (own.ids, own.y.tolist(), task, len(own.unlabelled)) == (["x", "y"], [1, 0], None, 1)
     assert own.groups[0] == own.groups[1]
     sheet.write_text("bag,label\nz,1\nx,0")
-    given = load_cohort(bags, sheet)
+    _, given, _ = read_training_data(bags, sheet)
     assert (given.y.tolist(), given.table["fold"].tolist()) == ([0, 1], ["0", "1"])
 
 
 def test_the_real_cohort(real_data):
     folder = real_data / "ct_ich"
     reading = Reading(image_window="40/120")
-    found = load_cohort(folder / "scans", folder / "cohort.csv", reading=reading)
-    assert (len(found.ids), found.y.sum(), found.task, found.notes) == (82, 36, "hemorrhage", [])
-    assert sum(len(scan.sources) for scan in found.bags) == 2501
+    scans, found, task = read_training_data(
+        folder / "scans", folder / "cohort.csv", reading=reading
+    )
+    assert (len(found.ids), found.y.sum(), task, found.notes) == (82, 36, "hemorrhage", [])
+    assert sum(len(scan.sources) for scan in scans[found.bags]) == 2501
 
 
 @pytest.fixture
@@ -110,7 +120,7 @@ TRAINING_SIDE = [f"b{n:02}" for n in range(2, 16)]
     ],
 )
 def test_held_out_rows_and_their_patients_and_copies_are_not_for_training(table, heading, words):
-    cohort = load_cohort(table(heading, words), None).screened(None).for_training()
+    cohort = for_training(table(heading, words))
     assert cohort.ids == TRAINING_SIDE
     assert "rows (8) are never trained on" in cohort.notes[-2]
     assert cohort.notes[-1].endswith("b00, b01.")
@@ -139,12 +149,12 @@ def test_embedded_bags_keep_the_split(table, cli, tmp_path):
     model, embedded = tmp_path / "m.bagwise", tmp_path / "embedded.csv"
     assert cli("train", table(), "--model", "att-mil", "--set", "epochs=1", "-o", model)[0] == 0
     assert cli("embed", model, table(), "-o", embedded)[0] == 0
-    assert load_cohort(embedded, None).screened(None).for_training().ids == TRAINING_SIDE
+    assert for_training(embedded).ids == TRAINING_SIDE
 
 
 def test_an_unknown_side_is_an_error(table):
     with pytest.raises(BagwiseError, match="split is 'tset'"):
-        load_cohort(table(words=("train", "val", "tset")), None).for_training()
+        for_training(table(words=("train", "val", "tset")))
 
 
 @pytest.mark.parametrize(
@@ -170,5 +180,5 @@ def test_check_rejects_the_labels_that_train_rejects(cli, tmp_path, labels, opti
 def test_copies_with_opposite_labels_are_pointed_out(cli, tmp_path):
     (tmp_path / "bags.csv").write_text("bag,label,f\na,1,1\nb,0,1\nc,0,2\nd,0,2")
     said = "same content but different labels: a and b."
-    assert said in load_cohort(tmp_path / "bags.csv", None).screened(None).notes[-1]
+    assert said in for_training(tmp_path / "bags.csv").notes[-1]
     assert said in cli("check", tmp_path / "bags.csv", "-o", tmp_path / "out")[1]

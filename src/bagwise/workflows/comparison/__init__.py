@@ -1,0 +1,1 @@
+"""The parts of `compare`: its cohorts and splits, and its tables of predictions."""
