@@ -63,7 +63,9 @@ def test_check_describes_each_scan_and_the_cohort(export, cli, tmp_path):
     rows = rows_of(tmp_path / "scans.csv")
     assert status == 3
     assert list(rows["copy"])[:6] == ["scan", "status", "slices", "series", "label", "note"]
-    assert "21 scans: 17 ok, 3 refused, 1 incomplete." in out
+    # The phantoms do not taper as a head does, so they show only part of one.
+    assert "21 scans: 12 ok, 5 doubtful, 3 refused, 1 incomplete." in out
+    assert (rows["copy"]["status"], "Unfamiliar" in rows["copy"]["note"]) == ("ok", False)
     assert "Patients with several scans: 1." in out
     assert "Rows without a scan: row 23." in out
     assert [line.split(":")[0] for line in err.splitlines()] == [

@@ -88,8 +88,8 @@ def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedSc
         if reason := task.header_refusal(scan):
             return RefusedScanError(reason)
         if summary := _intact_summary(path):
-            shape, *facts = json.loads(summary)
-            return CachedBag(scan, task, path, tuple(shape), *facts)
+            shape, *stored = json.loads(summary)
+            return CachedBag(scan, task, path, tuple(shape), *stored)
         try:
             instances = task.preprocess(scan)
         except RefusedScanError as error:
