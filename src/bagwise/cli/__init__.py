@@ -10,7 +10,18 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from bagwise.cli import check, compare, demo, embed, evaluate, export, models, predict, train
+from bagwise.cli import (
+    check,
+    compare,
+    demo,
+    embed,
+    evaluate,
+    export,
+    listen,
+    models,
+    predict,
+    train,
+)
 from bagwise.cli.option_groups import with_option_groups
 from bagwise.cli.output import say
 from bagwise.errors import BagwiseError
@@ -52,6 +63,7 @@ for command in (
     evaluate.evaluate,
     compare.compare,
     embed.embed,
+    listen.listen,
     export.export,
     models.models,
 ):

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import highdicom as hd
@@ -22,6 +22,8 @@ from bagwise.version import __version__
 MANUFACTURER = "bagwise"
 
 _SCHEME = "99BAGWISE"
+_REPLACES = "This replaces an earlier result for this study."
+_REJECTION_SERIES = 9004
 _DEVICE_UID = generate_uid(entropy_srcs=[MANUFACTURER])
 _REFERENCES = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 # Present in every valid object, even if empty.
@@ -48,19 +50,56 @@ class KeySlice:
 
 
 def dicom_objects(
-    result: ScanResult, model: ModelInfo, slices: Sequence[KeySlice], *, oriented: bool
+    result: ScanResult,
+    model: ModelInfo,
+    slices: Sequence[KeySlice],
+    *,
+    oriented: bool,
+    replaces: Sequence[Dataset] = (),
 ) -> dict[str, bytes]:
-    """The files `summary`, `key-images` and `report`, or a `BagwiseError` that says why not."""
+    """The files `summary`, `key-images` and `report`, or a `BagwiseError` that says why not.
+
+    Args:
+        replaces: The objects of an earlier result. The new report names the earlier one as its
+            predecessor, and each new object says in words that it is a replacement.
+    """
     for key in slices:
         _complete(key.header)
+    if replaces:
+        result = replace(result, warning=f"{_REPLACES} {result.warning}".strip())
+    predecessors = [earlier for earlier in replaces if earlier.Modality == "SR"]
     try:
-        return {
-            "summary": _encoded(_summary(result, model, slices, oriented)),
-            "key-images": _encoded(_key_images(result, model, slices)),
-            "report": _encoded(_report(result, model, slices)),
+        objects = {
+            "summary": _summary(result, model, slices, oriented),
+            "key-images": _key_images(result, model, slices),
+            "report": _report(result, model, slices, predecessors),
         }
+        for dataset in objects.values() if replaces else ():
+            dataset.SeriesDescription = dataset.SeriesDescription.replace(" (", ", replacement (")
+        return {kind: _encoded(dataset) for kind, dataset in objects.items()}
     except (ValueError, TypeError) as error:
         raise BagwiseError("the source's patient or study attributes are not valid") from error
+
+
+def rejection_note(model: ModelInfo, earlier: Sequence[Dataset]) -> bytes | None:
+    """A Key Object Selection that withdraws the objects of an earlier result, if it had any.
+
+    Only a report can name its predecessor. For the other objects, this is the standard's way,
+    and a PACS that follows IHE's Imaging Object Change Management can then hide all three.
+    """
+    rejected = [dataset for dataset in earlier if dataset.SeriesNumber != _REJECTION_SERIES]
+    if not rejected:
+        return None
+    content = hd.ko.KeyObjectSelection(
+        document_title=codes.DCM.RejectedForQualityReasons,
+        referenced_objects=rejected,
+        observer_device_context=_observer(model),
+        description="This result of bagwise is withdrawn, since more images of the study came.",
+    )
+    series = _new_series(_REJECTION_SERIES, "withdrawal of an earlier result")
+    note = hd.ko.KeyObjectSelectionDocument(rejected, content, **series)
+    note.copy_patient_and_study_information(rejected[0])
+    return _encoded(note)
 
 
 def _complete(header: Dataset) -> None:
@@ -145,7 +184,12 @@ def _key_images(result: ScanResult, model: ModelInfo, slices: Sequence[KeySlice]
     return document
 
 
-def _report(result: ScanResult, model: ModelInfo, slices: Sequence[KeySlice]) -> Dataset:
+def _report(
+    result: ScanResult,
+    model: ModelInfo,
+    slices: Sequence[KeySlice],
+    predecessors: Sequence[Dataset],
+) -> Dataset:
     """A TID 1500 Measurement Report: one group for the scan, and one for each top slice."""
     assert result.probability is not None
     assert result.uncertainty is not None
@@ -172,7 +216,13 @@ def _report(result: ScanResult, model: ModelInfo, slices: Sequence[KeySlice]) ->
         title=codes.DCM.ImagingMeasurementReport,
     )
     headers = [key.header for key in slices]
-    return hd.sr.ComprehensiveSR(headers, content, is_complete=True, **_new_series(9003, "report"))
+    return hd.sr.ComprehensiveSR(
+        headers,
+        content,
+        is_complete=True,
+        previous_versions=predecessors or None,
+        **_new_series(9003, "report"),
+    )
 
 
 def _group(

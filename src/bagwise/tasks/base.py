@@ -96,6 +96,8 @@ class Task(BaseModel):
     default_encoder: ClassVar[str] = "small"
     sheet_conventions: ClassVar[SheetConventions] = SheetConventions()
     uses_masks: ClassVar[bool] = False
+    # Whether `transform` warns of a scan that ends before its anatomy does.
+    checks_coverage: ClassVar[bool] = False
     # Settings that make `check` quick without changing which scans are usable.
     preview_settings: ClassVar[Mapping[str, Any]] = {}
     # Settings that a model file of format 1 implies.

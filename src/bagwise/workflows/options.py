@@ -1,8 +1,10 @@
-"""How to read data and label sheets: the options that the workflows share."""
+"""The groups of options that the command line and the workflows share."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from bagwise.errors import BagwiseError
 from bagwise.utils.files import PathLike
 
 
@@ -40,3 +42,22 @@ class Columns:
     positive: str | None = None
     classes: tuple[str, ...] = ()
     per_patient: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What `listen` accepts. Past a limit, the sender is refused.
+
+    Attributes:
+        associations: How many may be open at once.
+        object_mb: The largest object. It is held in memory while it arrives.
+        spool_gb: All images that are kept.
+    """
+
+    associations: int = 10
+    object_mb: float = 1000
+    spool_gb: float = 100
+
+    def __post_init__(self) -> None:
+        if not all(0 < limit < math.inf for limit in vars(self).values()):
+            raise BagwiseError("Each limit (--max-...) must be a number above 0.")

@@ -22,6 +22,8 @@ _CODECS = {
     **{f"{_JPEG}{number}": "jpeg2k" for number in (90, 91, 201, 202, 203)},
     **{f"{_JPEG}{number}": "jpegxl" for number in (110, 112)},
 }
+TRANSFER_SYNTAXES = ("1.2.840.10008.1.2", "1.2.840.10008.1.2.1", DEFLATED, BIG_ENDIAN, *_CODECS)
+LOSSY_SYNTAXES = tuple(f"{_JPEG}{number}" for number in (50, 51, 81, 91, 112, 203))
 _MOST_DECODERS_PER_SCAN = 4
 _END_OF_IMAGE = b"\xff\xd9"
 _START_OF_FRAME = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)

@@ -42,7 +42,7 @@ _OF_FRAME = (
 _WANTED = elements.tags_of(*_OF_STUDY, *_OF_SERIES, *_OF_FRAME)
 _OF_SCANNER = ("Manufacturer", "ManufacturerModelName", "ConvolutionKernel")
 _FOR_SUBGROUPS = elements.tags_of(*_OF_STUDY, *_OF_SCANNER, "PatientAge", "PatientSex")
-_CT_CLASS = re.compile(r"1\.2\.840\.10008\.5\.1\.4\.1\.1\.2(\.[12])?")
+CT_CLASS = re.compile(r"1\.2\.840\.10008\.5\.1\.4\.1\.1\.2(\.[12])?")
 _PLACEHOLDER = re.compile(
     r"[\W_0x]*|anon(ymous|ymi[sz]ed|ym)?|unknown|none|null|n/?a|removed|patient ?(id)?|id|no ?id",
     re.I,
@@ -64,7 +64,7 @@ def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
     if parsed.offset is None and "Rows" not in raw:
         if not (has_preamble or sop_class):
             return Header("unknown")
-        if sop_class and not any(map(_CT_CLASS.fullmatch, (sop_class, parsed.sop_class))):
+        if sop_class and not any(map(CT_CLASS.fullmatch, (sop_class, parsed.sop_class))):
             return Header("other", private=private)
         if "StudyInstanceUID" not in raw:
             return Header("damaged", private=private)

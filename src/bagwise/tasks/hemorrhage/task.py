@@ -31,6 +31,7 @@ class Hemorrhage(Slices):
 
     name: ClassVar[str] = "hemorrhage"
     series_preference: ClassVar = PLAIN_BRAIN
+    checks_coverage: ClassVar[bool] = True
     augmentation: ClassVar[frozenset[str]] = Slices.augmentation | {"flip"}
     sheet_conventions: ClassVar[HemorrhageSheets] = HemorrhageSheets()
     default_model: ClassVar[str] = "bleed-net"

@@ -30,6 +30,7 @@ REPORT = "report.html"
 WORKLIST = "worklist.html"
 """Where the report of `predict` is kept when another command writes its own into the folder."""
 
+_PREDICTING = ("predict", "listen")
 # Under any other name, a command replaces only its own files.
 _SHARED_NAMES = (REPORT, WORKLIST, LINK_TABLE, "tests.csv")
 
@@ -111,6 +112,11 @@ class Destination:
             if [path.name for path in self.folder.iterdir()] == [MANIFEST]:
                 (self.folder / MANIFEST).unlink()
 
+    def worklist_name(self) -> str:
+        """Where a worklist that is kept current goes, so as not to replace another report."""
+        self._manifest = Manifest(self.folder)
+        return REPORT if self._writer(REPORT) in (None, self._command) else WORKLIST
+
     def _move_in(self, stage: Path, last: str | None) -> None:
         files = [path for path in stage.rglob("*") if path.is_file()]
         digests = {path.relative_to(stage).as_posix(): file_digest(path) for path in files}
@@ -159,7 +165,7 @@ class Destination:
         return outdated
 
     def _moves_worklist(self) -> bool:
-        moves = self._command != "predict" and self._writer(REPORT) == "predict"
+        moves = self._command not in _PREDICTING and self._writer(REPORT) in _PREDICTING
         if moves:
             self._require_ours(WORKLIST)
         return moves

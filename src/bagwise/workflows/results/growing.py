@@ -23,7 +23,7 @@ from bagwise.io.tables.writing import append_csv, guard, unguard, write_csv
 from bagwise.models.prediction import Prediction
 from bagwise.reports.prediction import write_prediction_report
 from bagwise.reports.results import ScanResult
-from bagwise.utils.files import PathLike, append_lines, writing_to
+from bagwise.utils.files import PathLike, append_lines, remove_abandoned, writing_to
 from bagwise.workflows.destination import REPORT, Destination
 from bagwise.workflows.results.folder import HISTORY, RUN, Results, read_results, write_results
 from bagwise.workflows.results.journal import open_journal
@@ -80,15 +80,19 @@ class GrowingResults:
             for name, content in files.items():
                 self._destination.write(name, content)
             add_to_link_table(self.folder / LINK_TABLE, result)
-            if result.id in self._listed:
-                for name in _TABLES:
+            if is_listed := result.id in self._listed:
+                for name in (SLICES, INSTANCES):
                     _replace_rows(self.folder / name, result.id, [])
             self._listed.add(result.id)
             if prediction is not None:
                 _add_scores(self.folder / SLICES, result.id, slice_columns(prediction))
                 if result.overlapping or (self.folder / INSTANCES).exists():
                     _add_scores(self.folder / INSTANCES, result.id, instance_columns(prediction))
-            append_csv(self.folder / PREDICTIONS, [prediction_row(result, self._model)])
+            rows = [prediction_row(result, self._model)]
+            if is_listed:  # In one step, so that a reader never misses the scan.
+                _replace_rows(self.folder / PREDICTIONS, result.id, rows)
+            else:
+                append_csv(self.folder / PREDICTIONS, rows)
             numbered = replace(result, patient=self._number_of(result.patient))
             self._commit(numbered, replaces=self.key_of(result.id))
 
@@ -100,11 +104,17 @@ class GrowingResults:
             _replace_rows(self.folder / PREDICTIONS, scan, [prediction_row(result, self._model)])
             self._commit(result, replaces=None)
 
+    def discard_files(self, names: Iterable[str]) -> None:
+        """Remove what `add` wrote of a result that it could not finish."""
+        with self._lock:
+            for name in names:
+                self._destination.discard(name)
+
     def write_report(self, notes: Sequence[str] = ()) -> None:
         """Write the worklist of the current results. Its time grows with their number."""
         with self._lock, self._destination.staged() as stage:
             write_prediction_report(
-                stage / REPORT,
+                stage / self._destination.worklist_name(),
                 list(self.scans.values()),
                 self._model,
                 folder=self.folder,
@@ -154,6 +164,9 @@ def growing_results(
             results = Results(folder, predictor.info, {}, model_key=predictor.model_key)
             with destination.staged(last=RUN) as stage:
                 write_results(stage, results, _no_prediction)
+        for name in SUBFOLDERS:
+            remove_abandoned(folder / name, seconds=0)
+        remove_abandoned(folder)
         if predictor.dicom:
             with writing_to(folder):  # The objects name their patients.
                 (folder / "dicom").mkdir(mode=0o700, exist_ok=True)

@@ -1,15 +1,17 @@
 """From one scan's result to the DICOM files that carry it back to the PACS."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
+from pydicom import Dataset
 
 from bagwise.errors import BagwiseError
 from bagwise.io.dicom.scan import DicomScan
 from bagwise.io.masks import MaskedScan
 from bagwise.io.scan import Scan
 from bagwise.models.prediction import Prediction
-from bagwise.reports.dicom import KeySlice, dicom_objects
+from bagwise.reports.dicom import KeySlice, dicom_objects, rejection_note
 from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.reports.views import nearest_pictures
 
@@ -20,6 +22,7 @@ def pacs_files(
     result: ScanResult,
     prediction: Prediction,
     overlays: np.ndarray | None,
+    replaces: Sequence[Dataset] = (),
 ) -> dict[str, bytes]:
     """Contents by their paths in the output folder, or a `BagwiseError` that says why not."""
     if isinstance(scan, MaskedScan):
@@ -43,6 +46,18 @@ def pacs_files(
                 heat=None if overlays is None else overlays[shown],
             )
         )
+    objects = dicom_objects(result, model, slices, oriented=scan.oriented, replaces=replaces)
+    return {_path(result, kind): content for kind, content in objects.items()}
+
+
+def rejection_files(
+    model: ModelInfo, result: ScanResult, replaces: Sequence[Dataset]
+) -> dict[str, bytes]:
+    """The object that withdraws those which `result` replaces. A refusal needs it too."""
+    note = rejection_note(model, replaces)
+    return {_path(result, "rejection"): note} if note else {}
+
+
+def _path(result: ScanResult, kind: str) -> str:
     name = re.sub(r"[^A-Za-z0-9.-]+", "-", result.id).strip(".-")[:64] or "scan"
-    objects = dicom_objects(result, model, slices, oriented=scan.oriented)
-    return {f"dicom/{name}_{result.key}_{kind}.dcm": content for kind, content in objects.items()}
+    return f"dicom/{name}_{result.key}_{kind}.dcm"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.reports.views import view_files
 from bagwise.utils.hashing import cache_key, content_key
 from bagwise.workflows.inputs.data import ScansOrBags, identities_of, slice_maps_of
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 SUBFOLDERS = ("pictures", "dicom")
 _VALUES_PER_BATCH = 4_000_000
@@ -68,9 +71,13 @@ class Predictor:
         key = cache_key(self.model_key, self.pictures, identity.id, content)
         return Job(key[:24], identity, bag, slices)
 
-    def score(self, scan: Scan) -> Scored:
-        """Score one scan. A scan that cannot be used gives a refusal, not an error."""
-        result, prediction, files = self._score_scan(self.key(scan), scan)
+    def score(self, scan: Scan, *, replaces: "Sequence[Dataset]" = ()) -> Scored:
+        """Score one scan. A scan that cannot be used gives a refusal, not an error.
+
+        Args:
+            replaces: The DICOM objects of an earlier result, as in `dicom_objects`.
+        """
+        result, prediction, files = self._score_scan(self.key(scan), scan, replaces)
         return replace(result, **vars(Identity.of(scan))), prediction, files
 
     def score_batch(self, jobs: Sequence[Job]) -> list[Scored]:
@@ -84,7 +91,7 @@ class Predictor:
             for job, prediction in zip(jobs, predictions, strict=True)
         ]
 
-    def _score_scan(self, key: str, scan: Scan) -> Scored:
+    def _score_scan(self, key: str, scan: Scan, replaces: "Sequence[Dataset]" = ()) -> Scored:
         try:
             with within_memory():
                 prediction = self.model.explain(scan)
@@ -102,7 +109,7 @@ class Predictor:
             from bagwise.workflows.results.pacs import pacs_files
 
             try:
-                files |= pacs_files(self.info, scan, result, prediction, overlays)
+                files |= pacs_files(self.info, scan, result, prediction, overlays, replaces)
             except BagwiseError as error:
                 result = replace(result, note=f"{result.note} No DICOM objects: {error}.".strip())
         result = replace(result, exported=self.dicom, files=list(files))
