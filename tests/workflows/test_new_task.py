@@ -75,11 +75,10 @@ def test_every_command_takes_it(run, tmp_path):
 
 
 @pytest.mark.parametrize("command", ["train", "compare --model auto --model mi-svm --folds 3"])
-def test_each_scan_is_preprocessed_once_for_training(run, toy, command, monkeypatch):
+def test_each_scan_is_preprocessed_once(run, toy, command, monkeypatch):
     monkeypatch.setenv("BAGWISE_CACHE", "cache")
     run(f"{command} {LABELLED} -o out")
-    # compare also preprocesses a scan for each model that predicts it, as predict would.
-    assert len(toy.calls) == SCANS * (1 if command == "train" else 3)
+    assert sorted(toy.calls) == [f"study-{number:03}" for number in range(SCANS)]
 
 
 def test_its_warning_reaches_check_predict_and_embed(run, tmp_path):

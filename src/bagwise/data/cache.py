@@ -32,11 +32,11 @@ def scan_digest(instances: Instances) -> str:
     return digest(instances.data if instances.digested is None else instances.digested)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CachedBag:
     """One scan's `Instances.bag` on disk. `digest` is that of all its instances.
 
-    `spans` are those of the bag's instances, or None if the scan is no stack of slices.
+    `layout` is the scan's `Instances` without their data and pictures.
     """
 
     scan: Scan
@@ -44,9 +44,13 @@ class CachedBag:
     path: Path
     shape: tuple[int, ...]
     digest: str
-    warning: str | None
-    out_of_scope: bool
-    spans: Sequence[Sequence[int]] | None
+    layout: Instances
+
+    @property
+    def spans(self) -> list[list[int]] | None:
+        """Those of the bag's instances, or None if the scan is no stack of slices."""
+        is_stack = len(self.scan.sources) > 1
+        return self.layout.spans[self.layout.relevant].tolist() if is_stack else None
 
     def load(self) -> np.ndarray:
         """The instances, mapped from disk; made again if they were evicted or never fitted in."""
@@ -87,26 +91,44 @@ def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedSc
         scan, path = job
         if reason := task.header_refusal(scan):
             return RefusedScanError(reason)
-        if summary := _intact_summary(path):
-            shape, *stored = json.loads(summary)
-            return CachedBag(scan, task, path, tuple(shape), *stored)
-        try:
-            instances = task.preprocess(scan)
-        except RefusedScanError as error:
-            return RefusedScanError(str(error))
-        data = instances.bag
-        spans = instances.spans[instances.relevant].tolist() if len(scan.sources) > 1 else None
-        facts: list[Any] = [
-            scan_digest(instances),
-            instances.warning,
-            instances.out_of_scope,
-            spans,
-        ]
-        if space.reserve(data.nbytes):
-            _store(path, data, json.dumps([data.shape, *facts]))
-        return CachedBag(scan, task, path, data.shape, *facts)
+        if not (summary := _intact_summary(path)):
+            try:
+                instances = task.preprocess(scan)
+            except RefusedScanError as error:
+                return RefusedScanError(str(error))
+            data = instances.bag
+            summary = json.dumps([data.shape, scan_digest(instances), _packed_layout(instances)])
+            if space.reserve(data.nbytes):
+                _store(path, data, summary)
+        shape, content, layout = json.loads(summary)
+        return CachedBag(scan, task, path, tuple(shape), content, _layout(layout))
 
     return list(parallel_map(entry, list(zip(scans, paths, strict=True)), "Reading scans"))
+
+
+def _packed_layout(instances: Instances) -> dict[str, Any]:
+    arrays = instances.coordinates.items()
+    return {
+        "spans": instances.spans.tolist(),
+        "relevant": instances.relevant.indices(len(instances.spans)),
+        "coordinates": {name: [values.tolist(), values.dtype.str] for name, values in arrays},
+        "repairs": instances.repairs,
+        "warning": instances.warning,
+        "out_of_scope": instances.out_of_scope,
+    }
+
+
+def _layout(packed: dict[str, Any]) -> Instances:
+    return Instances(
+        data=np.empty(0),
+        pictures=np.empty(0),
+        spans=np.array(packed["spans"]),
+        relevant=slice(*packed["relevant"]),
+        coordinates={name: np.array(*column) for name, column in packed["coordinates"].items()},
+        repairs=tuple(packed["repairs"]),
+        warning=packed["warning"],
+        out_of_scope=packed["out_of_scope"],
+    )
 
 
 def _store(path: Path, data: np.ndarray, summary: str) -> None:

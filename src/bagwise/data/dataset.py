@@ -42,6 +42,7 @@ class Dataset:
         out_of_scope: For each bag, whether it must not be called positive either.
         columns: Further values with one entry per bag, by name, which `take` keeps in step.
         refused: The reason for each scan that was left out, by its ID.
+        cached: For each scan, its entry in the cache.
         spans: For each scan, the slices that its instances cover, as in `CachedBag`.
         slice_labels: For each bag, if `with_slice_labels` gave any. Otherwise it is empty.
 
@@ -64,6 +65,7 @@ class Dataset:
     feature_names: list[str] | None
     columns: Mapping[str, list[Any]] = field(default_factory=dict)
     refused: Mapping[str, str] = field(default_factory=dict)
+    cached: Sequence[CachedBag] = ()
     spans: Sequence[Sequence[Sequence[int]] | None] = ()
     slice_labels: Sequence[np.ndarray] = ()
 
@@ -176,6 +178,7 @@ class Dataset:
             warnings=_rows(self.warnings, rows),
             out_of_scope=_rows(self.out_of_scope, rows),
             columns={name: _rows(values, rows) for name, values in self.columns.items()},
+            cached=self.cached and _rows(self.cached, rows),
             spans=self.spans and _rows(self.spans, rows),
             slice_labels=self.slice_labels and _rows(self.slice_labels, rows),
         )
@@ -201,6 +204,10 @@ class Dataset:
         if task == self.task:
             return self
         return replace(self, task=task, **_content(cached_bags(self.scans, task).entries))
+
+    def preprocessed(self, bags: Iterable[int]) -> CachedBags | list[Bag]:
+        """These bags for `explain_all`, which then reads no scan again."""
+        return CachedBags(_rows(self.cached, bags)) if self.cached else self.inputs(bags)
 
     def inputs(self, bags: Iterable[int]) -> list[Bag]:
         """These bags as `predict` takes them: scans, or arrays of features."""
@@ -263,8 +270,9 @@ def _content(entries: Sequence[CachedBag]) -> dict[str, Any]:
     return {
         "bags": Bags.of_features(cached) if of_features else cached,
         "digests": [entry.digest for entry in entries],
-        "warnings": [scan_warning(entry.scan, entry.warning) for entry in entries],
-        "out_of_scope": [entry.out_of_scope for entry in entries],
+        "warnings": [scan_warning(entry.scan, entry.layout.warning) for entry in entries],
+        "out_of_scope": [entry.layout.out_of_scope for entry in entries],
+        "cached": entries,
         "spans": [entry.spans for entry in entries],
     }
 

@@ -89,13 +89,19 @@ def expand(
                 raise BagwiseError(f"The grid has over {MOST_CANDIDATES} models. Try fewer values.")
             settings = dict(zip(axes, values, strict=True))
             model = make_model(spec.name, **given | settings)
-            if spec.max_pooling and not hasattr(model, "with_max_pooling"):
+            if spec.max_pooling and not _is_neural(model):
                 raise BagwiseError(f"{spec.name} has no attention to replace with max pooling.")
             identity = f"{spec.name} {model.get_params(deep=False)}"
             candidate = candidates.setdefault(identity, Candidate(spec.name, model, settings))
             if spec.max_pooling:
                 candidates[identity] = replace(candidate, max_pooling=True)
     return [_told_apart(candidate, list(candidates.values())) for candidate in candidates.values()]
+
+
+def _is_neural(model: BagClassifier) -> bool:
+    from bagwise.models.neural.base import NeuralClassifier  # This imports PyTorch.
+
+    return isinstance(model, NeuralClassifier)
 
 
 def _settings_of(name: str, task: str | None) -> set[str]:

@@ -118,7 +118,7 @@ def _has_gpu() -> bool:
 
 def _perform(job: tuple[int, RunSpec]) -> tuple[int, RunResult]:
     number, run = job
-    start, tested = time.perf_counter(), run.data.inputs(run.split.test)
+    start, tested = time.perf_counter(), run.data.preprocessed(run.split.test)
     model = clone(run.model).set_params(random_state=run.model.random_state + run.split.repeat)
     model.fit(run.data.take(run.split.train))
     variants = [model, cast(Any, model).with_max_pooling()] if run.max_pooling else [model]

@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 
 from bagwise.bags import Bags
-from bagwise.data.cache import CachedBags, digest, scan_digest
+from bagwise.data.cache import CachedBag, CachedBags, digest, scan_digest
 from bagwise.data.dataset import Dataset
 from bagwise.data.inputs import Bag, features_of_shape, listed_bags, scan_warning, scans_in
 from bagwise.data.labels import Label, targets_for
@@ -343,32 +343,48 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         if not isinstance(bag, Scan):
             return self.explain_all([bag])[0]
         instances = self.preprocess(bag)
-        (output,) = self._infer(Bags.join([instances.bag]))
+        prediction = self._scan_prediction(bag, instances.bag, instances, scan_digest(instances))
+        return replace(prediction, instances=instances)
+
+    def _scan_prediction(
+        self, scan: Scan, bag: np.ndarray, layout: Instances, content: str
+    ) -> Prediction:
+        """`layout` says where the instances of `bag` lie, and `content` is their digest."""
+        (output,) = self._infer(Bags.join([bag]))
         output = replace(
             output,
-            scores=instances.padded(output.scores),
-            attention=None if output.attention is None else instances.padded(output.attention),
-            heatmaps=None if output.heatmaps is None else instances.padded(output.heatmaps),
-            warning=scan_warning(bag, instances.warning) or self._ood_warning(instances.bag),
-            out_of_scope=instances.out_of_scope,
+            scores=layout.padded(output.scores),
+            attention=None if output.attention is None else layout.padded(output.attention),
+            heatmaps=None if output.heatmaps is None else layout.padded(output.heatmaps),
+            warning=scan_warning(scan, layout.warning) or self._ood_warning(bag),
+            out_of_scope=layout.out_of_scope,
         )
         return replace(
-            self._predictions([output], [scan_digest(instances)])[0],
-            sources=bag.sources,
-            spans=instances.spans,
-            coordinates=instances.coordinates,
-            repairs=instances.repairs,
-            instances=instances,
+            self._predictions([output], [content])[0],
+            sources=scan.sources,
+            spans=layout.spans,
+            coordinates=layout.coordinates,
+            repairs=layout.repairs,
         )
 
-    def explain_all(self, bags: Iterable[Bag]) -> Predictions:
+    def explain_all(self, bags: Iterable[Bag] | CachedBags) -> Predictions:
         """`explain` for many bags, without pictures and heat maps, whose memory would add up."""
         self._require_fitted()
+        if isinstance(bags, CachedBags):
+            return Predictions(parallel_map(self._explain_cached, bags.entries, "Predicting"))
         listed, _ = listed_bags(bags, self.feature_names_)
         if scans := scans_in(listed):
             return Predictions(parallel_map(self._explain_briefly, scans, "Predicting"))
         features = features_of_shape(listed, self.instance_shape_)
         return self._predictions(self._infer(features), map(digest, features))
+
+    def _explain_cached(self, cached: CachedBag) -> Prediction:
+        if cached.task != self.task_:
+            return self._explain_briefly(cached.scan)
+        bag = np.array(cached.load())
+        return self._scan_prediction(
+            cached.scan, bag, cached.layout, cached.digest
+        ).without_pictures()
 
     def _explain_briefly(self, scan: Scan) -> Prediction:
         try:

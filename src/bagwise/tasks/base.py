@@ -56,7 +56,7 @@ class Instances:
 
     def padded(self, values: np.ndarray) -> np.ndarray:
         """Values for `bag` as values for `data`, with zeros for the other instances."""
-        whole = np.zeros((len(self.data), *values.shape[1:]), values.dtype)
+        whole = np.zeros((len(self.spans), *values.shape[1:]), values.dtype)
         whole[self.relevant] = values
         return whole
 
