@@ -1,8 +1,9 @@
-"""The bag container: all instances end to end, and the offset at which each bag starts."""
+"""The bag containers: all instances end to end in memory, or each bag on disk."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,15 +27,10 @@ class Bags:
     @classmethod
     def of_features(cls, bags: "Iterable[ArrayLike] | Bags") -> "Bags":
         """Check users' `(instances, features)` arrays and join them as float32."""
-        arrays = [_feature_array(bag, number) for number, bag in enumerate(bags)]
+        arrays = [feature_array(bag, number) for number, bag in enumerate(bags)]
         if not arrays:
             raise BagwiseError("There are no bags. Pass a list of (instances, features) arrays.")
-        for number, array in enumerate(arrays):
-            if array.shape[1] != arrays[0].shape[1]:
-                raise BagwiseError(
-                    f"Bag {number} has {array.shape[1]} features, but bag 0 has "
-                    f"{arrays[0].shape[1]}. All bags need the same features."
-                )
+        check_widths([array.shape[1] for array in arrays])
         return cls.join(arrays)
 
     def __len__(self) -> int:
@@ -51,6 +47,14 @@ class Bags:
     def sizes(self) -> np.ndarray:
         return np.diff(self.offsets)
 
+    @property
+    def instance_shape(self) -> tuple[int, ...]:
+        return self.instances.shape[1:]
+
+    @property
+    def nbytes(self) -> int:
+        return self.instances.nbytes
+
     @cached_property
     def owners(self) -> np.ndarray:
         """The bag of each instance."""
@@ -66,7 +70,71 @@ class Bags:
         return Bags.join(arrays if len(arrays) > 1 else [arrays[0].copy()])
 
 
-def _feature_array(bag: ArrayLike, number: int) -> np.ndarray:
+class StoredBag(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def load(self) -> np.ndarray: ...
+
+
+Stored = TypeVar("Stored", bound=StoredBag, covariant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class DiskBags(Generic[Stored]):
+    """The same reading interface as `Bags`, without holding the instances."""
+
+    entries: Sequence[Stored]
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, bag: int) -> np.ndarray:
+        return self.entries[bag].load()
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        """A thread reads the next bag of features while this one is in use. Images are mapped."""
+        if len(self) < 2 or len(self.instance_shape) > 1:
+            return (entry.load() for entry in self.entries)
+        from bagwise.utils.parallel import prefetch
+
+        return prefetch(lambda entry: entry.load(), self.entries, 1, lead=1)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.array([entry.shape[0] for entry in self.entries])
+
+    @property
+    def instance_shape(self) -> tuple[int, ...]:
+        return self.entries[0].shape[1:]
+
+    @property
+    def nbytes(self) -> int:
+        """What they would take in memory, as float32."""
+        return 4 * int(self.sizes.sum()) * int(np.prod(self.instance_shape))
+
+    def take(self, bags: Iterable[int]) -> Self:
+        return replace(self, entries=[self.entries[bag] for bag in bags])
+
+    def in_memory(self) -> Bags:
+        """Bags of features, read into one array."""
+        offsets = np.cumsum([0, *self.sizes])
+        bags = Bags(np.empty((offsets[-1], *self.instance_shape), np.float32), offsets)
+        for place, bag in zip(bags, self, strict=True):
+            place[:] = bag
+        return bags
+
+
+def check_widths(widths: Sequence[int]) -> None:
+    for number, width in enumerate(widths):
+        if width != widths[0]:
+            raise BagwiseError(
+                f"Bag {number} has {width} features, but bag 0 has {widths[0]}. All bags need the "
+                "same features."
+            )
+
+
+def feature_array(bag: ArrayLike, number: int) -> np.ndarray:
     try:
         with np.errstate(over="ignore"):
             array = np.asarray(bag, dtype=np.float32)

@@ -44,9 +44,9 @@ def test_free_memory_is_the_least_of_the_machine_s_and_the_job_s(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert memory._free_bytes(tmp_path) == 1000 * 1024
+    assert memory.free_bytes(tmp_path) == 1000 * 1024
     (tmp_path / "sys/fs/cgroup/job/memory.max").write_text(f"{400 * 1024}\n")
-    assert memory._free_bytes(tmp_path) == 350 * 1024
+    assert memory.free_bytes(tmp_path) == 350 * 1024
 
 
 def test_training_goes_on_without_the_scan(monkeypatch):
@@ -65,7 +65,7 @@ def test_a_command_goes_on_without_the_scan(tmp_path, monkeypatch, cli, command,
     write_series(tmp_path / "data/large", phantom(12), key="large")
     write_series(tmp_path / "data/small", phantom(4), key="small")
     monkeypatch.setattr(memory, "_SMALLEST_CHECKED_BYTES", 0)
-    monkeypatch.setattr(memory, "_free_bytes", lambda: phantom(8).nbytes)
+    monkeypatch.setattr(memory, "free_bytes", lambda: phantom(8).nbytes)
     assert len(only_scan(tmp_path / "data/small").pixels()) == 4
     assert cli(*command, tmp_path / "data", "-o", tmp_path / "out")[0] == 3
     large, small = csv.DictReader(Path(tmp_path, "out", table).read_text("utf-8-sig").splitlines())

@@ -1,9 +1,8 @@
 """Instances kept on disk, so that training's memory does not grow with the cohort."""
 
-import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,20 +11,23 @@ from typing import Any
 
 import numpy as np
 
+from bagwise.bags import DiskBags
 from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.io.features.files import BagFile
 from bagwise.io.scan import Scan
 from bagwise.tasks.base import Instances, Task
 from bagwise.utils.files import atomic_path, cache_folder, remove_abandoned, write_atomically
-from bagwise.utils.hashing import cache_key
+from bagwise.utils.hashing import array_digest, cache_key
 from bagwise.utils.parallel import parallel_map
 
 DEFAULT_CAP_GB = 20.0
 
 
-def digest(instances: np.ndarray) -> str:
+def digest(instances: np.ndarray | BagFile) -> str:
     """A short one-way name for a bag's content, to know duplicates and training scans by."""
-    sample = instances[..., ::4, :] if instances.ndim > 2 else instances
-    return hashlib.sha256(np.ascontiguousarray(sample).data).hexdigest()[:16]
+    if isinstance(instances, BagFile):
+        return instances.digest
+    return array_digest(instances[..., ::4, :] if instances.ndim > 2 else instances)
 
 
 def scan_digest(instances: Instances) -> str:
@@ -60,23 +62,8 @@ class CachedBag:
             return self.task.transform(self.scan).bag
 
 
-@dataclass(frozen=True)
-class CachedBags:
-    """The same reading interface as `Bags`, without holding the instances."""
-
-    entries: Sequence[CachedBag]
-
-    def __len__(self) -> int:
-        return len(self.entries)
-
-    def __getitem__(self, bag: int) -> np.ndarray:
-        return self.entries[bag].load()
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return (entry.load() for entry in self.entries)
-
-    def take(self, bags: Sequence[int] | np.ndarray) -> "CachedBags":
-        return CachedBags([self.entries[bag] for bag in bags])
+class CachedBags(DiskBags[CachedBag]):
+    """Scans' instances in the cache."""
 
 
 def cache_scans(scans: Sequence[Scan], task: Task) -> list[CachedBag | RefusedScanError]:

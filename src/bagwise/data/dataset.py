@@ -3,24 +3,32 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from operator import attrgetter
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bagwise.bags import Bags
+from bagwise.bags import Bags, DiskBags
 from bagwise.data.cache import CachedBag, CachedBags, cache_scans, cached_bags, digest
-from bagwise.data.inputs import Bag, listed_bags, scan_warning, scans_in
+from bagwise.data.inputs import Bag, feature_bags, listed_bags, scan_warning, scans_in
 from bagwise.data.labels import Label, LabelEncoder, encode_labels
 from bagwise.data.slice_labels import InstanceTargets, checked_slice_labels
 from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.io.features.layout import TileLayout, layout_of, with_layout
+from bagwise.io.memory import free_bytes
 from bagwise.io.scan import Scan
 from bagwise.io.status import all_refused
 from bagwise.stats.splits import assign_folds, count_patients, link_groups
 from bagwise.tasks.base import Task
 from bagwise.utils.hashing import cache_key
+from bagwise.utils.parallel import parallel_map
+from bagwise.utils.text import readable_bytes
 
 Splits = list[tuple[np.ndarray, np.ndarray]]
+
+# The GPs, SVMs and trees scale the features and take folds of them, partly in float64.
+_WORKING_COPIES = 5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -29,7 +37,8 @@ class Dataset:
 
     Attributes:
         ids: Each bag's name: a scan's ID, and else its position unless names were given.
-        bags: The instances. Features are held in memory, and images are read from the cache.
+        bags: The instances. Images are read from the cache, and features from memory or from the
+            files of a large folder.
         scans, task: The scans, and the fitted task that made instances of them. Both are empty
             for feature bags.
         targets: `(bags, outputs)` of 0, 1 and NaN, as `label_encoder` describes. Column 0 says
@@ -40,6 +49,8 @@ class Dataset:
         digests: A one-way name for each bag's content.
         warnings: For each bag, why it must not be called negative, or None.
         out_of_scope: For each bag, whether it must not be called positive either.
+        layouts: For each bag of features in memory, where its tiles lie, or None.
+        validation: `(bags,)`, true for a fixed validation set. None lets each model draw its own.
         columns: Further values with one entry per bag, by name, which `take` keeps in step.
         refused: The reason for each scan that was left out, by its ID.
         cached: For each scan, its entry in the cache.
@@ -52,7 +63,7 @@ class Dataset:
     """
 
     ids: list[str]
-    bags: Bags | CachedBags
+    bags: Bags | DiskBags[Any]
     scans: list[Scan]
     task: Task | None
     label_encoder: LabelEncoder
@@ -63,6 +74,8 @@ class Dataset:
     warnings: list[str | None]
     out_of_scope: list[bool]
     feature_names: list[str] | None
+    layouts: list[TileLayout | None] = field(default_factory=list)
+    validation: np.ndarray | None = None
     columns: Mapping[str, list[Any]] = field(default_factory=dict)
     refused: Mapping[str, str] = field(default_factory=dict)
     cached: Sequence[CachedBag] = ()
@@ -81,6 +94,7 @@ class Dataset:
         ids: Iterable[str] | None = None,
         feature_names: list[str] | None = None,
         columns: Mapping[str, Iterable[Any]] | None = None,
+        validation: Iterable[bool] | None = None,
         skip_refused: bool = False,
     ) -> "Dataset":
         """Check the bags and labels, preprocess scans into the cache, and link the patients.
@@ -92,6 +106,8 @@ class Dataset:
             groups: Each bag's patient. Scans bring their own.
             fit_task: Gives the preprocessing for some scans, as `model.task_for` does.
             feature_names: For arrays, which have none of their own.
+            validation: For each bag, whether it belongs to a fixed validation set. Models stop and
+                calibrate on those bags, and never learn from them or their patients.
             skip_refused: Leave out scans that cannot be used, instead of raising an error.
         """
         cached = bags.entries if isinstance(bags, CachedBags) else []
@@ -109,15 +125,15 @@ class Dataset:
         if ids is None:
             ids = [scan.id for scan in scans] or map(str, range(len(listed)))
         ids, extras = list(ids), {name: list(values) for name, values in (columns or {}).items()}
+        held = np.zeros(len(listed), bool) if validation is None else np.array([*validation], bool)
         per_bag: dict[str, Sized] = {"labels": targets, "groups": patients, "IDs": ids, **extras}
+        per_bag["validation marks"] = held
         for what, given in per_bag.items():
             if len(given) != len(listed):
                 raise BagwiseError(f"There are {len(listed)} bags but {len(given)} {what}.")
 
         if task is None:
-            features = Bags.of_features(listed)
-            content: dict[str, Any] = {"bags": features, "digests": list(map(digest, features))}
-            content |= {"warnings": [None] * len(listed), "out_of_scope": [False] * len(listed)}
+            content = _feature_content(listed)
         elif cached or not skip_refused:
             content = _content(cached or cached_bags(scans, task).entries)
         else:
@@ -137,6 +153,7 @@ class Dataset:
                     pos_label=pos_label,
                     ids=_rows(ids, kept),
                     columns={name: _rows(values, kept) for name, values in extras.items()},
+                    validation=held[kept],
                     skip_refused=True,
                 )
                 return replace(usable, refused={**refused, **usable.refused})
@@ -153,6 +170,7 @@ class Dataset:
             groups=link_groups(patients, content["digests"], in_headers),
             has_patients=any(str(p) not in ("None", "nan", "") for p in [*patients, *in_headers]),
             feature_names=names or feature_names,
+            validation=held if held.any() else None,
             columns=extras,
         )
 
@@ -165,8 +183,9 @@ class Dataset:
         return f"Dataset({len(self):,} {kind}: {counts})"
 
     def take(self, bags: Iterable[int]) -> "Dataset":
-        """The bags at these indices. Features are copied."""
+        """The bags at these indices. Features in memory are copied."""
         rows = list(bags)
+        held = None if self.validation is None else self.validation[rows]
         return replace(
             self,
             ids=_rows(self.ids, rows),
@@ -177,6 +196,8 @@ class Dataset:
             digests=_rows(self.digests, rows),
             warnings=_rows(self.warnings, rows),
             out_of_scope=_rows(self.out_of_scope, rows),
+            layouts=_rows(self.layouts, rows) if self.layouts else [],
+            validation=held if held is not None and held.any() else None,
             columns={name: _rows(values, rows) for name, values in self.columns.items()},
             cached=self.cached and _rows(self.cached, rows),
             spans=self.spans and _rows(self.spans, rows),
@@ -210,14 +231,25 @@ class Dataset:
         return CachedBags(_rows(self.cached, bags)) if self.cached else self.inputs(bags)
 
     def inputs(self, bags: Iterable[int]) -> list[Bag]:
-        """These bags as `predict` takes them: scans, or arrays of features."""
-        return _rows(self.scans or self.bags, bags)
+        """These bags as `predict` takes them: scans, arrays of features, or their files."""
+        if self.scans or not isinstance(self.bags, Bags):
+            return _rows(self.scans or cast(DiskBags[Any], self.bags).entries, bags)
+        layouts = self.layouts or [None] * len(self)
+        return [with_layout(self.bags[bag], layouts[bag]) for bag in bags]
 
-    @property
+    @cached_property
     def features(self) -> Bags:
-        """`bags`, for a model that takes no images."""
-        assert isinstance(self.bags, Bags)
-        return self.bags
+        """`bags` in memory, for a model that needs all instances at once."""
+        if isinstance(self.bags, Bags):
+            return self.bags
+        needed, free = _WORKING_COPIES * self.bags.nbytes, free_bytes()
+        if needed > free:
+            raise BagwiseError(
+                f"This model needs all instances in memory: about {readable_bytes(needed)} for "
+                f"{readable_bytes(self.bags.nbytes)} of features, and {readable_bytes(free)} are "
+                "free. Choose a neural model, such as att-mil, which reads one bag at a time."
+            )
+        return self.bags.in_memory()
 
     @property
     def positive(self) -> np.ndarray:
@@ -248,10 +280,19 @@ class Dataset:
         """Training and held-out indices of up to `folds` folds, for validation inside a fit.
 
         Folds keep patients whole, and share out the positives evenly. A fold whose removal would
-        leave one class is passed over, so a tiny set can give none.
+        leave one class is passed over, so a tiny set can give none. A fixed `validation` set is
+        the only fold.
         """
         finding = self.targets[:, 0]
         strata = self.strata if np.isnan(finding).all() else np.nan_to_num(finding, nan=-1)
+        if self.validation is not None:
+            kept = np.flatnonzero(~np.isin(self.groups, self.groups[self.validation]))
+            if len({*strata[kept]} - {-1}) < 2:
+                raise BagwiseError(
+                    "Without the validation set and its patients, fewer than two classes are left "
+                    "to train on. Move some of its bags to the training set."
+                )
+            return [(kept, np.flatnonzero(self.validation))]
         fold = assign_folds(strata, self.groups, min(folds, len(set(self.groups))), seed=seed)
         pairs = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
         return [(kept, held) for kept, held in pairs if len({*strata[kept]} - {-1}) > 1]
@@ -260,7 +301,17 @@ class Dataset:
     def key(self) -> str:
         """Changes with any bag, label or patient, and with the preprocessing."""
         labels = [self.label_encoder, self.targets, *self.slice_labels]
-        return cache_key(self.digests, *labels, self.groups, self.task)
+        return cache_key(self.digests, *labels, self.groups, self.validation, self.task)
+
+
+def _feature_content(listed: Sequence[Any]) -> dict[str, Any]:
+    """The fields of a `Dataset` that follow from feature bags. Files are read once, and checked."""
+    bags = feature_bags(listed)
+    content = {"bags": bags, "warnings": [None] * len(bags), "out_of_scope": [False] * len(bags)}
+    if isinstance(bags, Bags):
+        return content | {"digests": [*map(digest, bags)], "layouts": [*map(layout_of, listed)]}
+    digests = parallel_map(attrgetter("digest"), bags.entries, "Checking bags")
+    return content | {"digests": list(digests)}
 
 
 def _content(entries: Sequence[CachedBag]) -> dict[str, Any]:

@@ -1,18 +1,23 @@
 """Bags as Python users pass them, checked and put in the form that models take."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bagwise.bags import Bags
+from bagwise.bags import Bags, DiskBags, check_widths, feature_array
 from bagwise.errors import BagwiseError
 from bagwise.io.features.bags import FeatureBags, column_order
+from bagwise.io.features.files import BagFile
+from bagwise.io.features.layout import TileLayout, layout_of
 from bagwise.io.scan import Scan
+from bagwise.utils.hashing import array_digest
 
-Bag = np.ndarray | Scan
+Bag = np.ndarray | BagFile | Scan
 
+VALUES_PER_BATCH = 4_000_000
 MISSING_SLICES = "Slices are missing. Export the scan again."
 
 
@@ -24,9 +29,9 @@ def listed_bags(
         raise BagwiseError("This takes a list of scans. Pass [scan], or call explain(scan).")
     if isinstance(bags, str | os.PathLike):
         raise BagwiseError(f"Read {bags} first, with bagwise.read_scans or bagwise.read_bags.")
-    if isinstance(bags, FeatureBags) and bags.are_named:
-        matched = bags.with_features(wanted, "A bag")
-        return list(matched), matched.feature_names
+    if isinstance(bags, FeatureBags):
+        matched = bags.with_features(wanted, "A bag") if bags.are_named else bags
+        return list(matched.lazy), matched.feature_names if bags.are_named else None
     listed = list(bags)
     headings = [tuple(getattr(bag, "columns", ())) for bag in listed]
     distinct = set(headings)
@@ -39,7 +44,11 @@ def listed_bags(
         return listed, wanted
     orders = {names: column_order(wanted, names, "A bag") for names in distinct}
     pairs = zip(listed, headings, strict=True)
-    return [np.asarray(bag)[:, orders[names]] for bag, names in pairs], wanted
+    return [_columns(bag, orders[names]) for bag, names in pairs], wanted
+
+
+def _columns(bag: Any, order: list[int]) -> np.ndarray | BagFile:
+    return bag.with_columns(order) if isinstance(bag, BagFile) else np.asarray(bag)[:, order]
 
 
 def scans_in(bags: Sequence[Bag]) -> list[Scan]:
@@ -49,16 +58,64 @@ def scans_in(bags: Sequence[Bag]) -> list[Scan]:
     return scans
 
 
-def features_of_shape(bags: Sequence[Any], instance_shape: tuple[int, ...]) -> Bags:
+def feature_bags(bags: Sequence[Any]) -> Bags | DiskBags[Any]:
+    """Users' bags, checked and joined. If any is a `BagFile`, they are left where they are."""
+    if not any(isinstance(bag, BagFile) for bag in bags):
+        return Bags.of_features(bags)
+    entries: list[BagFile | _HeldBag] = [
+        bag if isinstance(bag, BagFile) else _HeldBag(feature_array(bag, number), layout_of(bag))
+        for number, bag in enumerate(bags)
+    ]
+    check_widths([entry.shape[1] for entry in entries])
+    return DiskBags(entries)
+
+
+@dataclass(frozen=True, eq=False)
+class _HeldBag:
+    """A bag in memory among bags on disk, such as a small test set beside a large training set."""
+
+    features: np.ndarray
+    layout: TileLayout | None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.features.shape
+
+    @property
+    def digest(self) -> str:
+        return array_digest(self.features)
+
+    def load(self) -> np.ndarray:
+        return self.features
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.features, dtype, copy=copy)
+
+
+def in_batches(bags: Bags | DiskBags[Any]) -> Iterator[Bags]:
+    """Bags in memory all at once, and those on disk a few at a time."""
+    if isinstance(bags, Bags):
+        yield bags
+        return
+    batch, values = [], 0
+    for number, bag in enumerate(bags, start=1):
+        batch.append(bag)
+        values += bag.size
+        if values >= VALUES_PER_BATCH or number == len(bags):
+            yield Bags.join(batch)
+            batch, values = [], 0
+
+
+def features_of_shape(bags: Sequence[Any], instance_shape: tuple[int, ...]) -> Bags | DiskBags[Any]:
     if len(instance_shape) > 1:
         raise BagwiseError(
             "This model was trained on images. Give it scans from bagwise.read_scans, not feature "
             "bags: one to explain, or a list to the other methods."
         )
-    features = Bags.of_features(bags)
-    if features.instances.shape[1:] != instance_shape:
+    features = feature_bags(bags)
+    if features.instance_shape != instance_shape:
         raise BagwiseError(
-            f"These bags have {features.instances.shape[1]} features, but the model was "
+            f"These bags have {features.instance_shape[0]} features, but the model was "
             f"trained on {instance_shape[0]}."
         )
     return features

@@ -108,7 +108,7 @@ def _perform_all(
 def _is_large(data: Dataset) -> bool:
     if data.scans:
         return len(data) >= _SCANS_WORTH_WORKERS
-    return data.features.instances.size >= _VALUES_WORTH_WORKERS
+    return data.bags.nbytes // 4 >= _VALUES_WORTH_WORKERS
 
 
 def _has_gpu() -> bool:

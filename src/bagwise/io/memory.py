@@ -41,12 +41,12 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     Linux grants memory that it does not have, and kills the whole process once it is used.
     """
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size >= _SMALLEST_CHECKED_BYTES and size > _free_bytes():
+    if size >= _SMALLEST_CHECKED_BYTES and size > free_bytes():
         raise MemoryError
     return np.empty(shape, dtype)
 
 
-def _free_bytes(root: Path = Path("/")) -> float:
+def free_bytes(root: Path = Path("/")) -> float:
     """The machine's free memory, or what a container or cluster job still allows, if less."""
     try:
         machine, process = _sizes(root / "proc/meminfo"), _sizes(root / "proc/self/status")

@@ -17,6 +17,7 @@ from bagwise.stats.calibration import Calibration, can_calibrate
 from bagwise.tasks.base import Task
 from bagwise.tasks.registry import task_names
 from bagwise.utils.parallel import parallel_map
+from bagwise.utils.text import readable_bytes
 
 SHORT_LIST: dict[str, tuple[str, dict[str, Any]]] = {
     "summary-trees": ("summary-trees", {}),
@@ -26,7 +27,8 @@ SHORT_LIST: dict[str, tuple[str, dict[str, Any]]] = {
     "vgpmil": ("vgpmil", {}),
     "witness-svm": ("witness-svm", {"calibrate": False, "rounds": 8}),
 }
-FOR_SEVERAL_OUTPUTS = "att-mil"
+NETWORK = "att-mil"
+_MOST_BYTES_FOR_THE_SHORT_LIST = 250_000_000
 
 
 class Auto(BagClassifier):
@@ -35,7 +37,7 @@ class Auto(BagClassifier):
     Each is calibrated on its held-out scores, and kept if its log loss is within one standard
     error of the lowest: with a few hundred bags, the single winner is mostly luck. `members_` holds
     those that were kept and `losses_` every candidate's loss. With several labels, more than two
-    classes or slice labels, the only member is attention MIL.
+    classes, slice labels or more than 250 MB of features, the only member is attention MIL.
 
     Args:
         folds: Of the inner cross-validation.
@@ -44,6 +46,7 @@ class Auto(BagClassifier):
 
     name = "auto"
     takes_several_outputs = True
+    validates_itself = True
     takes_slice_labels = True
     stored: ClassVar = {
         "members_": dict[str, BagClassifier],
@@ -67,9 +70,14 @@ class Auto(BagClassifier):
 
     def _fit(self, data: Dataset) -> np.ndarray | None:
         self.losses_: dict[str, float] = {}
-        if data.label_encoder.n_outputs > 1 or data.slice_labels:
+        if is_large := data.bags.nbytes > _MOST_BYTES_FOR_THE_SHORT_LIST:
+            self.notes_.append(
+                f"auto uses {NETWORK}, which reads one bag at a time, because these are "
+                f"{readable_bytes(data.bags.nbytes)} of features."
+            )
+        if is_large or data.label_encoder.n_outputs > 1 or data.slice_labels:
             settings = {"epochs": self.epochs} if self.epochs else {}
-            network = make_model(FOR_SEVERAL_OUTPUTS, random_state=self.random_state, **settings)
+            network = make_model(NETWORK, random_state=self.random_state, **settings)
             self.members_ = {network.name: network.fit_uncalibrated(data)}
             self.calibrations_ = {network.name: Calibration()}
             self._adopt(network)

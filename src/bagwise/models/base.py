@@ -16,9 +16,18 @@ from sklearn.metrics import accuracy_score
 from bagwise.bags import Bags
 from bagwise.data.cache import CachedBag, CachedBags, digest, scan_digest
 from bagwise.data.dataset import Dataset
-from bagwise.data.inputs import Bag, features_of_shape, listed_bags, scan_warning, scans_in
+from bagwise.data.inputs import (
+    Bag,
+    features_of_shape,
+    in_batches,
+    listed_bags,
+    scan_warning,
+    scans_in,
+)
 from bagwise.data.labels import Label, targets_for
 from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.io.features.files import BagFile
+from bagwise.io.features.layout import layout_of
 from bagwise.io.scan import Scan
 from bagwise.models.calibration import Calibrator
 from bagwise.models.model_file import FILE_SETTINGS, model_state, save_model
@@ -55,6 +64,8 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
     stored: ClassVar[dict[str, Any]] = {}
     takes_images: ClassVar[bool] = False
     takes_several_outputs: ClassVar[bool] = False
+    # Whether `_fit` holds out `Dataset.splits`. If not, it never gets a fixed validation set.
+    validates_itself: ClassVar[bool] = False
     takes_slice_labels: ClassVar[bool] = False
     # Annotations would make these settings.
     task_ = cast(Task | None, None)
@@ -200,10 +211,16 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         """`fit` without its checks and calibration, for a model that is a part of another."""
         self.__dict__.pop("calibrator_", None)
         self.task_, self.label_encoder_ = data.task, data.label_encoder
-        self.feature_names_, self.instance_shape_ = data.feature_names, data.bags[0].shape[1:]
+        self.feature_names_, self.instance_shape_ = data.feature_names, data.bags.instance_shape
         self.training_digests_, self.versions_ = frozenset(data.digests), dict(installed_versions())
         self.notes_, self._checkpoints, self.calibration_digests_ = list[str](), [], frozenset()
-        self.held_out_ = self._fit(data)
+        if data.validation is None or self.validates_itself:
+            self.held_out_ = self._fit(data)
+        else:
+            ((kept, held),) = data.splits(1, seed=self.random_state)
+            self._fit(data.take(kept))
+            self.held_out_ = np.full(data.targets.shape, np.nan)
+            self.held_out_[held] = self._logits_of(data, held)
         self.calibrator_ = Calibrator.identity(data.label_encoder.n_outputs)
         return self
 
@@ -278,10 +295,13 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         logits = np.full(data.targets.shape, np.nan)
         for kept, held in data.splits(folds, seed=self.random_state):
             model = clone(self).fit_uncalibrated(data.take(kept))
-            logits[held] = [model._infer(Bags.join([data.bags[bag]]))[0].logits for bag in held]
+            logits[held] = model._logits_of(data, held)
             for checkpoint in model._checkpoints:
                 checkpoint.remove()
         return logits
+
+    def _logits_of(self, data: Dataset, bags: np.ndarray) -> list[np.ndarray]:
+        return [self._infer(Bags.join([data.bags[bag]]))[0].logits for bag in bags]
 
     def checked_params(self) -> dict[str, Any]:
         """`get_params`, converted to the settings' types. One that is not valid raises an error."""
@@ -375,8 +395,12 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         listed, _ = listed_bags(bags, self.feature_names_)
         if scans := scans_in(listed):
             return Predictions(parallel_map(self._explain_briefly, scans, "Predicting"))
-        features = features_of_shape(listed, self.instance_shape_)
-        return self._predictions(self._infer(features), map(digest, features))
+        outputs, digests = list[ModelOutput](), list[str]()
+        for batch in in_batches(features_of_shape(listed, self.instance_shape_)):
+            outputs += self._infer(batch)
+            digests += map(digest, batch)
+        predictions = self._predictions(outputs, digests)
+        return Predictions(map(Prediction.on_layout, predictions, map(layout_of, listed)))
 
     def _explain_cached(self, cached: CachedBag) -> Prediction:
         if cached.task != self.task_:
@@ -408,7 +432,8 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
             ModelOutput(
                 logits=self.held_out_[bag],
                 scores=np.zeros(0),
-                warning=data.warnings[bag] or self._ood_warning(data.bags[bag]),
+                warning=data.warnings[bag]
+                or (self._ood_warning(data.bags[bag]) if data.scans else None),
                 out_of_scope=data.out_of_scope[bag],
             )
             for bag in bags.tolist()
@@ -435,7 +460,7 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
             )
         return self.task_.preprocess(scan)
 
-    def checked_features(self, bag: np.ndarray) -> np.ndarray:
+    def checked_features(self, bag: np.ndarray | BagFile) -> np.ndarray:
         """A feature bag, checked against the training bags and in the order of their features."""
         self._require_fitted()
         listed, _ = listed_bags([bag], self.feature_names_)

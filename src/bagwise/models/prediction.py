@@ -8,6 +8,7 @@ import numpy as np
 
 from bagwise.data.labels import LabelEncoder, Verdict
 from bagwise.io.features.bags import SliceMap
+from bagwise.io.features.layout import TileLayout
 from bagwise.models.calibration import Calibrator
 from bagwise.tasks.base import Instances
 from bagwise.tasks.slice_scores import scores_by_slice
@@ -62,6 +63,7 @@ class Prediction:
         sources: The file of each slice of the scan. Empty for a feature bag.
         spans, coordinates, repairs: As in `Instances`. `spans` is None for a feature bag.
         instances: The preprocessed scan with its pictures. None for a feature bag.
+        layout: For a slide's feature bag, where its tiles lie.
 
     Example:
         >>> prediction = bagwise.load_model("starter").explain(scan)
@@ -90,6 +92,7 @@ class Prediction:
     coordinates: Mapping[str, np.ndarray] = field(default_factory=dict)
     repairs: Sequence[str] = ()
     instances: Instances | None = None
+    layout: TileLayout | None = None
 
     def __repr__(self) -> str:
         warning = f", warning={self.warning!r}" if self.warning else ""
@@ -157,6 +160,10 @@ class Prediction:
             replace(self, spans=slices.spans, sources=("",) * slices.n_slices) if slices else self
         )
 
+    def on_layout(self, layout: TileLayout | None) -> "Prediction":
+        """With the places of a feature bag's tiles, if it has any."""
+        return replace(self, layout=layout, coordinates=layout.coordinates) if layout else self
+
     def without_pictures(self) -> "Prediction":
         """Without `instances` and `heatmaps`, whose memory would add up over many scans."""
         return replace(self, instances=None, heatmaps=None)
@@ -168,7 +175,7 @@ class Prediction:
             for name, values in self.coordinates.items()
         }
         plain = {"coordinates": coordinates, "prediction": np.asarray(self.prediction).tolist()}
-        left_out = ("label_encoder", "instances", "heatmaps")
+        left_out = ("label_encoder", "instances", "heatmaps", "layout")
         return {name: value for name, value in vars(self).items() if name not in left_out} | plain
 
     @classmethod

@@ -9,6 +9,7 @@ import torch
 from lightning_fabric import Fabric
 from torch import Tensor, nn
 
+from bagwise.bags import DiskBags
 from bagwise.data.dataset import Dataset
 from bagwise.errors import BagwiseError
 from bagwise.nn.network import Network
@@ -31,6 +32,10 @@ class Validation(NamedTuple):
     @property
     def targets(self) -> np.ndarray:
         return self.data.targets[self.bags]
+
+    def instances(self, share: np.ndarray) -> Iterable[np.ndarray]:
+        stored, bags = self.data.bags, self.bags[share]
+        return stored.take(bags) if isinstance(stored, DiskBags) else map(stored.__getitem__, bags)
 
 
 @dataclass
@@ -94,7 +99,8 @@ class EpochLoop:
             step[fabric.global_rank :: fabric.world_size] or [step[0]._replace(weight=0.0)]
             for step in planned
         ]
-        batches = _loaded((micro for step in steps for micro in step), fabric.device)
+        micro_batches = (micro for step in steps for micro in step)
+        batches = _loaded(micro_batches, fabric.device, from_files=recipe.reads_files)
         self.network.train()
         total = torch.zeros((), device=fabric.device)
         for number, step in enumerate(track(steps, "Steps")):
@@ -135,8 +141,7 @@ class EpochLoop:
         logits = np.zeros(validation.targets.shape)
         share = np.arange(fabric.global_rank, len(logits), fabric.world_size)
         if len(share):
-            bags = (validation.data.bags[bag] for bag in validation.bags[share])
-            logits[share] = self.network.eval().bag_logits(bags)
+            logits[share] = self.network.eval().bag_logits(validation.instances(share))
         total = fabric.all_reduce(torch.from_numpy(logits).to(fabric.device), reduce_op="sum")
         return torch.as_tensor(total).cpu().numpy()
 
@@ -155,8 +160,12 @@ class EpochLoop:
         self.progress = Progress(**state["progress"])
 
 
-def _loaded(micro_batches: Iterable[MicroBatch[Any]], device: torch.device) -> Iterator[Any]:
-    """The batches, prefetched for a GPU. On a CPU that would only share its cores."""
+def _loaded(
+    micro_batches: Iterable[MicroBatch[Any]], device: torch.device, *, from_files: bool
+) -> Iterator[Any]:
+    """The batches, prefetched for a GPU or from files. Else that would only share the cores."""
+    if device.type == "cpu" and from_files:
+        return prefetch(lambda micro: micro.load(), micro_batches, 1, lead=1)
     if device.type == "cpu":
         return (micro.load() for micro in micro_batches)
 

@@ -21,6 +21,8 @@ from bagwise.training.instance_loss import InstanceLoss
 
 Batch = TypeVar("Batch")
 
+_PADDED_INSTANCES_AT_ONCE = 8192
+
 
 class MicroBatch(NamedTuple, Generic[Batch]):
     """What one forward and backward pass takes. A step sums the gradients of its micro-batches.
@@ -79,7 +81,7 @@ class Recipe(ABC, Generic[Batch]):
 
     def initialize(self, network: Network, rng: np.random.Generator) -> None:
         """Fit the scales and inducing points of a new network to instances of many bags."""
-        wanted = 4096 if self.data.bags[0].ndim == 2 else 96
+        wanted = 4096 if len(self.data.bags.instance_shape) == 1 else 96
         chosen = rng.permutation(len(self.data))[: wanted // 4]
         bags = (network.transform(self.data.bags[bag]) for bag in chosen)
         per_bag = -(-wanted // len(chosen))
@@ -118,6 +120,11 @@ class Recipe(ABC, Generic[Batch]):
     def _instance_loss(self) -> InstanceLoss:
         return InstanceLoss.balanced_for(self.data)
 
+    @property
+    def reads_files(self) -> bool:
+        """Whether loading a batch waits for the disk, so that reading ahead pays on a CPU too."""
+        return False
+
     def bag_loss(self, network: Network, output: NetworkOutput, targets: Tensor) -> Tensor:
         """The negative ELBO per bag, mean CE + KL / bags; or (1 − α)·CE + α·KL."""
         cross_entropy = output.cross_entropy(targets).mean()
@@ -128,7 +135,7 @@ class Recipe(ABC, Generic[Batch]):
 
 @dataclass(kw_only=True)
 class WholeBagRecipe(Recipe[BagBatch]):
-    """Each epoch shows every bag once. Bags of images go one at a time, to bound memory.
+    """Each epoch shows every bag once. Large bags go one at a time, to bound memory.
 
     Attributes:
         max_instances: Train on a random sample of this many instances per bag.
@@ -156,29 +163,37 @@ class WholeBagRecipe(Recipe[BagBatch]):
     ) -> list[Sequence[MicroBatch[BagBatch]]]:
         order = rng.permutation(len(self.data))
         batches = np.array_split(order, math.ceil(len(order) / self.batch_size))
-        of_images = self.data.bags[0].ndim > 2
-        return [
-            list(self._split(network, bags, len(bags) if of_images else processes, rng))
-            for bags in batches
-        ]
+        return [list(self._split(network, bags, processes, rng)) for bags in batches]
+
+    @property
+    def reads_files(self) -> bool:
+        return not self.data.scans and not isinstance(self.data.bags, Bags)
 
     def _split(
-        self, network: Network, bags: np.ndarray, count: int, rng: np.random.Generator
+        self, network: Network, bags: np.ndarray, processes: int, rng: np.random.Generator
     ) -> Iterator[MicroBatch[BagBatch]]:
-        for some in np.array_split(bags, min(count, len(bags))):
+        count = len(bags)
+        if len(self.data.bags.instance_shape) == 1:
+            longest = int(self.data.bags.sizes[bags].max())
+            longest = min(longest, self.max_instances or longest)
+            at_once = max(1, _PADDED_INSTANCES_AT_ONCE // longest)
+            count = min(count, max(processes, math.ceil(count / at_once)))
+        for some in np.array_split(bags, count):
             seed = int(rng.integers(2**31))
             yield MicroBatch(len(some) / len(bags), seed, partial(self._load, network, some, seed))
 
     def _load(self, network: Network, bags: np.ndarray, seed: int) -> BagBatch:
-        arrays = [network.transform(self.data.bags[bag]) for bag in bags]
+        loaded = (network.transform(self.data.bags[bag]) for bag in bags)
         labelled = self.instance_targets(bags)
         if limit := self.max_instances:
             rng = np.random.default_rng(seed)
-            samples = [np.sort(rng.permutation(len(bag))[:limit]) for bag in arrays]
-            arrays = [bag[sample] for bag, sample in zip(arrays, samples, strict=True)]
+            samples = [np.sort(rng.permutation(n)[:limit]) for n in self.data.bags.sizes[bags]]
+            loaded = (bag[sample] for bag, sample in zip(loaded, samples, strict=True))
             labelled = list(map(InstanceTargets.take, labelled, samples))
+        arrays = list(loaded)
+        is_own_copy = self.reads_files and len(arrays) == 1
         return BagBatch(
-            torch.from_numpy(np.concatenate(arrays)),
+            torch.from_numpy(arrays[0] if is_own_copy else np.concatenate(arrays)),
             [len(bag) for bag in arrays],
             torch.from_numpy(self.data.targets[bags]).float(),
             labelled,

@@ -44,7 +44,8 @@ class TrainingResult:
     Attributes:
         weights: Each member's, from its best epoch.
         history: One row per member and epoch, with the training and validation metrics.
-        held_out: `(bags, outputs)` logits of the member that held each bag out, else NaN.
+        held_out: `(bags, outputs)` logits of the member that held each bag out, else NaN. For a
+            fixed validation set, the members' mean.
         checkpoint: For the caller to remove once the weights are safe. Among several processes,
             only the first has it.
     """
@@ -100,6 +101,8 @@ class Trainer:
         for (_, held), progress in zip(splits, finished, strict=True):
             if progress.held_out is not None:
                 held_out[held] = progress.held_out
+        if data.validation is not None:
+            held_out[data.validation] = np.mean([np.asarray(p.held_out) for p in finished], axis=0)
         return TrainingResult(
             weights=[progress.weights for progress in finished],
             history=[
@@ -115,8 +118,9 @@ class Trainer:
     def splits(self, data: Dataset) -> Splits:
         """The training and validation bags of each member."""
         splits, count = [], len(self.members)
-        if self.validation_fraction:
-            splits = data.splits(max(count, round(1 / self.validation_fraction)), seed=self.seed)
+        if self.validation_fraction or data.validation is not None:
+            folds = max(count, round(1 / (self.validation_fraction or 1)))
+            splits = data.splits(folds, seed=self.seed)
         splits = splits or [(np.arange(len(data)), np.arange(0))]
         return [splits[member % len(splits)] for member in range(count)]
 

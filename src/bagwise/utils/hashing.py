@@ -24,6 +24,10 @@ def content_key(*parts: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+def array_digest(values: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()[:16]
+
+
 def file_stamp(path: PathLike) -> tuple[int, int] | None:
     """Changes when the file is written again under the same name. None if there is no file."""
     if not Path(path).is_file():

@@ -27,7 +27,7 @@ from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import cluster, parallel_map
 from bagwise.utils.text import some_of
 from bagwise.workflows.destination import REPORT, Destination
-from bagwise.workflows.inputs.data import ScansOrBags, identities_of
+from bagwise.workflows.inputs.data import ScansOrBags, identities_of, unread
 from bagwise.workflows.inputs.patients import patient_notes, patients_of_all
 from bagwise.workflows.inputs.sheets import read_labelled
 from bagwise.workflows.options import Columns, Reading
@@ -78,7 +78,8 @@ def check(
         data, labels, task=task, reading=reading, columns=columns or Columns()
     )
     if isinstance(bags, FeatureBags):
-        task, inspections = None, [_Inspection(digest=digest(bag)) for bag in bags]
+        digests = parallel_map(digest, bags.lazy, "Checking bags")
+        task, inspections = None, [_Inspection(digest=content) for content in digests]
     else:
         task = task or (task_named_by(joined.names) if joined else None)
         if joined and not task:
@@ -155,8 +156,8 @@ def _summary(
         remarks[bag].append(f"Unlabelled, with {reason} in the sheet.")
     text = labels.as_text() if labels else {}
     scans = [
-        _checked(ids[bag], bags[bag], inspection, text.get(bag, ""), remarks.get(bag, []))
-        for bag, inspection in enumerate(inspections)
+        _checked(ids[bag], content, inspections[bag], text.get(bag, ""), remarks.get(bag, []))
+        for bag, content in enumerate(unread(bags))
     ]
     usable = [scan for scan in scans if scan.status != "refused" and scan.label]
     notes = [*notes, *(labels.notes if labels else []), *patient_notes(identities, groups)]

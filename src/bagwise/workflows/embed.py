@@ -24,7 +24,7 @@ from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import parallel_map
 from bagwise.utils.text import counted
 from bagwise.workflows.destination import Destination
-from bagwise.workflows.inputs.data import identities_of, reading_for, slice_maps_of
+from bagwise.workflows.inputs.data import identities_of, reading_for, slice_maps_of, unread
 from bagwise.workflows.inputs.patients import patients_of_all
 from bagwise.workflows.inputs.sheets import read_labelled
 from bagwise.workflows.options import Columns, Reading
@@ -99,7 +99,7 @@ def embed(
     identities = identities_of(bags)
     text = _text_columns(identities, joined)
     notes += joined.notes if joined else []
-    jobs = list(zip(bags, slice_maps_of(bags), strict=True))
+    jobs = list(zip(unread(bags), slice_maps_of(bags), strict=True))
     refused, embedded = {}, {}
     for bag, one in enumerate(parallel_map(partial(_embed, fitted), jobs, "Computing features")):
         if isinstance(one, str):

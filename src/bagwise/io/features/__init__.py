@@ -1,16 +1,20 @@
-"""Feature bags: long tables, Weka's relational ARFF, and folders of arrays."""
+"""Feature bags: long tables, Weka's relational ARFF, and folders with a file for each bag."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from bagwise.errors import BagwiseError
 from bagwise.io.features.bags import SLICE_COUNT, FeatureBags, SliceMap
-from bagwise.io.features.folder import bag_files, read_folder, write_folder
+from bagwise.io.features.discovery import bag_files
+from bagwise.io.features.folder import read_folder
+from bagwise.io.features.writing import check_file_names, write_bag, write_columns
 from bagwise.io.labels.yes_no import label_meaning
-from bagwise.utils.files import PathLike
+from bagwise.utils.files import PathLike, writing_to
 
 __all__ = [
     "FeatureBags",
@@ -35,7 +39,10 @@ def is_feature_data(path: PathLike) -> bool:
 def read_bags(
     path: PathLike, *, id_column: str | None = None, set_aside: Collection[str] = ()
 ) -> FeatureBags:
-    """Read feature bags from a table, an ARFF file, or a folder of `.npy` or `.h5` files.
+    """Read feature bags from a table, an ARFF file, or a folder with a file for each bag.
+
+    The files may be `.npy`, `.h5`, `.pt` or `.csv`, and the folder may be the root that torchmil,
+    CLAM or TRIDENT wrote. A large folder stays on disk.
 
     Args:
         id_column: The table's column that names the bags, if it is not `bag`, `scan` or the like.
@@ -47,7 +54,7 @@ def read_bags(
     if files := bag_files(path):
         bags = read_folder(files)
     elif path.is_dir():
-        raise BagwiseError(f"{path} holds no feature bags: one .npy or .h5 file for each bag.")
+        raise BagwiseError(f"{path} holds no feature bags: a .npy, .h5, .pt or .csv file for each.")
     else:
         from bagwise.io.features import sources
         from bagwise.io.features.arff import read_arff
@@ -81,7 +88,7 @@ def write_bags(
     columns: Mapping[str, Sequence[str]] | None = None,
     slices: Sequence[SliceMap] | None = None,
 ) -> None:
-    """Write bags for `read_bags`: as CSV, as Parquet, or without a suffix as a folder of `.npy`.
+    """Write bags for `read_bags`: as CSV, as Parquet, or without a suffix as a folder.
 
     Args:
         columns: Text with one value per bag, such as `label` and `patient`.
@@ -93,7 +100,15 @@ def write_bags(
     if slices:
         columns[SLICE_COUNT] = [str(scan.n_slices) for scan in slices]
     if not path.suffix:
-        write_folder(path, ids, bags, columns, slices or ())
+        check_file_names(ids)
+        with writing_to(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=path.parent, prefix=".") as temporary:
+                root = Path(temporary) / "bags"
+                for name, bag, scan in zip_longest(ids, bags, slices or ()):
+                    write_bag(root, name, bag, scan)
+                write_columns(root, ids, columns)
+                root.replace(path)
         return
     from bagwise.io.features.sources import write_long_table
 
@@ -112,12 +127,16 @@ def label_copies(bags: FeatureBags, labels: Sequence[str]) -> list[str]:
     if len(known) < _FEWEST_BAGS_FOR_A_LEAK:
         return []
     _, firsts, classes = np.unique(np.array(labels)[known], return_index=True, return_inverse=True)
-    instances, starts = bags.bags.instances, bags.bags.offsets[:-1]
-    values = instances[starts[known]]
-    follows = (values == values[firsts[classes]]).all(axis=0) & (values != values[0]).any(axis=0)
+    values = np.array([bags.bags[bag][0].copy() for bag in known[firsts]])
+    follows = (values != values[0]).any(axis=0)
+    # A few bags rule out every honest feature, so those on disk are seldom all read.
+    for bag, expected in zip(known.tolist(), values[classes], strict=True):
+        suspects = np.flatnonzero(follows)
+        if not len(suspects):
+            break
+        follows[suspects] = (bags.bags[bag][:, suspects] == expected[suspects]).all(axis=0)
     return [
         f"The feature {bags.feature_names[feature]!r} only copies the label. A model would learn "
         "it and nothing else, and seem perfect. Remove that column."
         for feature in np.flatnonzero(follows)
-        if all(np.ptp(bags[bag][:, feature]) == 0 for bag in known)
     ]

@@ -1,172 +1,158 @@
-"""Folders with a `.npy` or `.h5` file for each bag, as torchmil lays them out."""
+"""A folder with a file for each bag. A large one stays on disk."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bagwise.bags import Bags
+from bagwise.bags import Bags, DiskBags
 from bagwise.errors import BagwiseError
-from bagwise.io.features.bags import SLICE_COUNT, FeatureBags, SliceMap, label_text
-from bagwise.io.identifiers import natural_key
-from bagwise.io.tables.writing import unguard, write_csv
+from bagwise.io.features import discovery
+from bagwise.io.features.bags import SLICE_COUNT, FeatureBags, SliceMap, column_order, label_text
+from bagwise.io.features.files import TABLES, BagFile, open_arrays, shape_of_bag
+from bagwise.io.features.layout import TileLayout
+from bagwise.io.tables.writing import unguard
+from bagwise.utils.hashing import file_stamp
 from bagwise.utils.progress import track
+from bagwise.utils.text import some_of
 
-_ARRAYS = {".npy", ".h5", ".hdf5"}
-_COMPANIONS = {".csv", ".tsv", ".txt", ".xlsx", ".json", ".md", ".toml", ".html", ".bagwise"}
-_SHEET, _SLICES = "bags.csv", "slices"
-_UNSAFE_NAME = re.compile(r'^\.|[\x00-\x1f<>:"/\\|?*]|^.{200}|^$')
-
-
-def bag_files(path: Path) -> list[Path]:
-    """The bags' files, or none if `path` is not such a folder: a stray array makes no data set."""
-    if not path.is_dir():
-        return [path] if path.suffix.lower() in _ARRAYS else []
-    try:
-        entries = [entry for entry in path.iterdir() if not entry.name.startswith(".")]
-    except OSError as error:
-        raise BagwiseError(f"Cannot read {path}: {error.strerror}.") from error
-    arrays = [entry for entry in entries if entry.suffix.lower() in _ARRAYS]
-    if len(arrays) > sum(entry.suffix.lower() not in _COMPANIONS for entry in entries) / 2:
-        return sorted(arrays, key=lambda file: natural_key(file.stem))
-    folders = [entry for entry in entries if _holds_features(entry) and entry.is_dir()]
-    feature_sets = {folder: files for folder in sorted(folders) if (files := bag_files(folder))}
-    if len(feature_sets) > 1:
-        names = ", ".join(folder.name for folder in feature_sets)
-        raise BagwiseError(f"{path} holds several sets of features: {names}. Name one of them.")
-    return next(iter(feature_sets.values()), [])
+SHEET, SLICES = "bags.csv", "slices"
+MOST_BYTES_IN_MEMORY = 2**27
+"""Training holds about four copies of bags that are in memory."""
 
 
-def read_folder(files: Sequence[Path]) -> FeatureBags:
-    ids = [file.stem for file in files]
-    if len(set(ids)) < len(ids):
-        twice = next(name for name, after in pairwise(ids) if name == after)
-        raise BagwiseError(f"{files[0].parent} has two files for bag {twice!r}. Keep one of them.")
-    arrays = [_features(file) for file in track(files, "Reading bags")]
-    for file, array in zip(files, arrays, strict=True):
-        if array.shape[1] != arrays[0].shape[1]:
+class _Listed(NamedTuple):
+    """What the first look at a file gives. `features` and `layout` are read while there is room."""
+
+    file: BagFile
+    columns: dict[str, str]
+    labels: list[str]
+    has_coordinates: bool
+    features: np.ndarray | None
+    layout: TileLayout | None
+
+
+def read_folder(paths: Sequence[Path]) -> FeatureBags:
+    for path, after in pairwise(paths):
+        if path.stem == after.stem:
             raise BagwiseError(
-                f"{file} has {array.shape[1]} features, but {files[0].name} has "
-                f"{arrays[0].shape[1]}. All bags need the same features."
+                f"{path.parent} has two files for bag {path.stem!r}. Keep one of them."
             )
-    root = files[0].absolute().parent
-    while _holds_features(root):
-        root = root.parent
-    laid_out = root != files[0].absolute().parent
-    columns = {"bag": ids} | _labels(files, root / "labels" if laid_out else None)
-    if laid_out and (root / _SHEET).is_file():
-        columns |= _sheet_columns(root / _SHEET, ids)
+    listed = list(_listed([path.absolute() for path in paths]))
+    if not listed:
+        raise BagwiseError(f"{paths[0].parent} holds tables of several bags. Name one of them.")
+    files, first = [bag.file for bag in listed], listed[0].file
+    ids = [file.path.stem for file in files]
+    root = discovery.root_of(first.path)
+    columns = _columns(listed, root) | {"bag": ids}
+    arrays = [bag.features for bag in listed if bag.features is not None]
+    in_memory, notes = len(arrays) == len(listed), []
+    if sheets := sorted({path.name for path in paths} - {file.path.name for file in files}):
+        notes.append(f"These tables have rows of several bags, so are no bag: {some_of(sheets)}.")
+    if 0 < sum(bag.has_coordinates for bag in listed) < len(listed):
+        lacking = [bag.file.path.name for bag in listed if not bag.has_coordinates]
+        notes.append(f"These files have no coordinates, unlike the others: {some_of(lacking)}.")
     return FeatureBags(
-        bags=Bags.join(arrays),
-        slices=_slices(root / _SLICES, columns, arrays) if laid_out else None,
+        bags=Bags.join(arrays) if in_memory else DiskBags(files),
         ids=ids,
-        feature_names=[f"feature_{number}" for number in range(arrays[0].shape[1])],
+        feature_names=list(first.columns) or [f"feature_{n}" for n in range(first.shape[1])],
+        are_named=bool(first.columns),
         labels=columns.get("label"),
         groups=columns.get("patient"),
         columns=columns,
+        layouts=[bag.layout for bag in listed] if in_memory else None,
+        are_tiles=any(bag.has_coordinates for bag in listed),
+        slices=_slices(root / SLICES, columns, files) if root else None,
+        notes=notes,
     )
 
 
-def write_folder(
-    path: Path,
-    ids: Sequence[str],
-    bags: Sequence[np.ndarray],
-    columns: Mapping[str, Sequence[str]],
-    slices: Sequence[SliceMap],
-) -> None:
-    """`features/ID.npy`, `labels/ID.npy` for whole-number labels, and all columns in a sheet."""
-    if any(map(_UNSAFE_NAME.search, ids)) or len({name.casefold() for name in ids}) < len(ids):
-        raise BagwiseError("Some IDs cannot name files. Write a .csv or .parquet file instead.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent, prefix=".") as temporary:
-            root = Path(temporary) / "bags"
-            (root / "features").mkdir(parents=True)
-            for name, bag in zip(ids, bags, strict=True):
-                np.save(root / "features" / f"{name}.npy", np.asarray(bag, np.float32))
-            for name, label in zip(ids, columns.get("label", ()), strict=False):
-                if label.isdecimal():
-                    (root / "labels").mkdir(exist_ok=True)
-                    np.save(root / "labels" / f"{name}.npy", [int(label)])
-            for name, scan in zip(ids, slices, strict=False):
-                (root / _SLICES).mkdir(exist_ok=True)
-                np.save(root / _SLICES / f"{name}.npy", scan.first_and_last)
-            write_csv(root / _SHEET, ["bag", *columns], zip(ids, *columns.values(), strict=True))
-            root.replace(path)
-    except OSError as error:
+def _listed(paths: Sequence[Path]) -> Iterator[_Listed]:
+    room, first = MOST_BYTES_IN_MEMORY, None
+    beside = discovery.coordinate_folders(paths[0])
+    thumbnails = discovery.thumbnail_folder(paths[0])
+    for path in track(paths, "Reading bags"):
+        with open_arrays(path) as arrays:
+            if not arrays and path.suffix.lower() in TABLES:
+                continue
+            file = BagFile(
+                path=path,
+                shape=shape_of_bag(arrays, path),
+                stamp=file_stamp(path),
+                columns=arrays.get("names", ()) if path.suffix.lower() in TABLES else (),
+                coordinate_files=tuple(folder / f"{path.stem}{end}" for folder, end in beside),
+                thumbnail=thumbnails and thumbnails / f"{path.stem}.jpg",
+            )
+            first = first or file
+            file = _like(first, file)
+            room -= 4 * file.size
+            layout = file.layout_in(arrays)
+            yield _Listed(
+                file,
+                arrays.get("columns", {}) if path.suffix.lower() in TABLES else {},
+                _labels_in(arrays),
+                layout is not None,
+                *((file.features_in(arrays), layout) if room >= 0 else (None, None)),
+            )
+
+
+def _like(first: BagFile, file: BagFile) -> BagFile:
+    """The file with its features in the order of the first one's, if it has the same."""
+    if file.shape[1] != first.shape[1]:
         raise BagwiseError(
-            f"Cannot write {path}: {error.strerror}. Choose another place."
-        ) from error
-
-
-def _holds_features(folder: Path) -> bool:
-    return folder.name.casefold().partition("_")[0] == "features"
-
-
-def _load(file: Path, name: str) -> np.ndarray | None:
-    """The array of a `.npy` file, or the data set `name` of an HDF5 file if it has one."""
-    try:
-        if file.suffix.lower() == ".npy":
-            # Mapping first checks the header's shape against the file's length.
-            return np.array(np.lib.format.open_memmap(file, mode="r"))
-        import h5py
-
-        with h5py.File(file, "r") as content:
-            stored = content.get(name)
-            return np.asarray(stored[()]) if isinstance(stored, h5py.Dataset) else None
-    except (OSError, ValueError, EOFError, MemoryError) as error:
-        raise BagwiseError(f"Cannot read {file} as an array ({error}). Save it again.") from error
-
-
-def _features(file: Path) -> np.ndarray:
-    array = _load(file, "features")
-    if array is None:
-        raise BagwiseError(
-            f"{file} has no data set named 'features'. Store the bag under that name."
+            f"{file.path} has {file.shape[1]} features, but {first.path.name} has "
+            f"{first.shape[1]}. All bags need the same features."
         )
-    if array.ndim != 2 or array.size == 0 or array.dtype.kind not in "biuf":
+    if file.columns == first.columns:
+        return file
+    if sorted(map(str.casefold, file.columns)) != sorted(map(str.casefold, first.columns)):
         raise BagwiseError(
-            f"{file} holds {array.dtype} values of shape {array.shape}. "
-            "A bag is an (instances, features) array of numbers, with at least one instance."
+            f"{file.path} does not have the headings of {first.path.name}. Head all files alike."
         )
-    with np.errstate(over="ignore"):
-        array = array.astype(np.float32, copy=False)
-    if not np.isfinite(array).all():
-        raise BagwiseError(f"{file} holds NaN or infinite values. Fill or drop them first.")
-    return array
+    return file.with_columns(column_order(first.columns, file.columns, file.path))
 
 
-def _labels(files: Sequence[Path], folder: Path | None) -> dict[str, list[str]]:
-    """From the files of the same names in `folder`, or from the bags' own HDF5 files."""
-    beside = {file.stem: file for file in bag_files(folder)} if folder else {}
-    rows = []
-    for file in files:
-        source = beside.get(file.stem, None if file.suffix.lower() == ".npy" else file)
-        values = _load(source, "labels") if source else None
-        rows.append([] if values is None else [label_text(value) for value in values.ravel()])
+def _labels_in(arrays: Mapping[str, Any]) -> list[str]:
+    stored: Any = arrays.get("labels")
+    return [label_text(value) for value in np.ravel(stored)] if hasattr(stored, "dtype") else []
+
+
+def _columns(listed: Sequence[_Listed], root: Path | None) -> dict[str, list[str]]:
+    """Labels and the like: from the bags' own files, a folder `labels` or the sheet beside them."""
+    names = dict.fromkeys(name for bag in listed for name in bag.columns)
+    columns = {name: [bag.columns.get(name, "") for bag in listed] for name in names}
+    ids, rows = [bag.file.path.stem for bag in listed], [bag.labels for bag in listed]
+    beside = {file.stem: file for file in discovery.bag_files(root / "labels")} if root else {}
+    for bag, name in enumerate(ids):
+        if name in beside:
+            with open_arrays(beside[name], lone="labels") as arrays:
+                rows[bag] = _labels_in(arrays)
     widths = {len(row) for row in rows} - {0}
     if len(widths) > 1:
         raise BagwiseError(
-            f"The bags in {files[0].parent} have from {min(widths)} to {max(widths)} labels each. "
-            "Store labels of whole bags, not of instances."
+            f"The bags in {listed[0].file.path.parent} have from {min(widths)} to {max(widths)} "
+            "labels each. Store labels of whole bags, not of instances."
         )
-    width = max(widths, default=0)
-    names = ["label"] if width == 1 else [f"label_{number}" for number in range(width)]
-    return {name: [row[n] if row else "" for row in rows] for n, name in enumerate(names)}
+    for number in range(width := max(widths, default=0)):
+        name = f"label_{number}" if width > 1 else "label"
+        columns[name] = [row[number] if row else "" for row in rows]
+    if root and (root / SHEET).is_file():
+        columns |= _sheet_columns(root / SHEET, ids)
+    return columns
 
 
 def _slices(
-    folder: Path, columns: Mapping[str, Sequence[str]], bags: Sequence[np.ndarray]
+    folder: Path, columns: Mapping[str, Sequence[str]], bags: Sequence[BagFile]
 ) -> list[SliceMap] | None:
     if SLICE_COUNT not in columns or not folder.is_dir():
         return None
     slices = []
     for name, count, bag in zip(columns["bag"], columns[SLICE_COUNT], bags, strict=True):
-        numbers = _load(file := folder / f"{name}.npy", _SLICES)
-        if numbers is None or numbers.shape != (len(bag), 2) or numbers.dtype.kind not in "iuf":
+        with open_arrays(file := folder / f"{name}.npy", lone=SLICES) as arrays:
+            numbers = np.array(arrays[SLICES])
+        if numbers.shape != (len(bag), 2) or numbers.dtype.kind not in "iuf":
             raise BagwiseError(f"{file} must hold the first and last slice of each instance.")
         slices.append(SliceMap.checked(numbers, int(count) if count.isdecimal() else 0, file))
     return slices

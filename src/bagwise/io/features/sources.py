@@ -12,6 +12,7 @@ import pyarrow.csv
 
 from bagwise.errors import BagwiseError
 from bagwise.io.features.bags import FIRST_SLICE, LAST_SLICE, SliceMap
+from bagwise.io.features.layout import layout_of
 from bagwise.io.features.table import BAG, LABEL, feature_columns
 from bagwise.io.tables.table import UNNAMED, heading_key, read_table
 from bagwise.io.tables.writing import guard
@@ -20,17 +21,24 @@ from bagwise.utils.files import atomic_path
 _LONGEST_HEADER = 2**22
 
 
-def read_sheet(path: Path, id_column: str | None, set_aside: Collection[str]) -> pd.DataFrame:
-    """A CSV file or workbook. A CSV file as programs write it is parsed straight into numbers."""
+def read_sheet(
+    path: Path, id_column: str | None, set_aside: Collection[str], *, names_bags: bool = True
+) -> pd.DataFrame:
+    """A CSV file or workbook. A CSV file as programs write it is parsed straight into numbers.
+
+    Args:
+        names_bags: False for a table of one bag, which needs no column of bag names.
+    """
     bag_names = [id_column] if id_column else BAG
     try:
-        return _read_regular_csv(path, bag_names, set_aside)
+        return _read_regular_csv(path, bag_names, set_aside, names_bags)
     except (ValueError, OSError, csv.Error):
-        return read_table(path, expect=[*bag_names, *LABEL])
+        features = [] if names_bags else ["0", "1", "x", "y", "feature_0", "feature_1"]
+        return read_table(path, expect=[*bag_names, *LABEL, *features])
 
 
 def _read_regular_csv(
-    path: Path, bag_names: Collection[str], set_aside: Collection[str]
+    path: Path, bag_names: Collection[str], set_aside: Collection[str], names_bags: bool
 ) -> pd.DataFrame:
     with path.open(encoding="utf-8-sig") as file:
         line = file.readline(_LONGEST_HEADER)
@@ -38,8 +46,9 @@ def _read_regular_csv(
     cells = next(csv.reader([line], delimiter=separator)) or [""]
     headings = [" ".join(cell.split()) for cell in cells]
     headings[0] = headings[0] or f"{UNNAMED}0"
-    names_bags = set(map(heading_key, headings)) & set(map(heading_key, bag_names))
-    if not names_bags or len(set(headings) - {""}) < len(headings):
+    has_names = set(map(heading_key, headings)) & set(map(heading_key, bag_names))
+    is_header = has_names if names_bags else len(headings) > 1
+    if not is_header or len(set(headings) - {""}) < len(headings):
         raise ValueError("The first line is no regular header.")
     features = feature_columns(headings, [*bag_names, *set_aside])
     types = dict.fromkeys(headings, pa.string()) | dict.fromkeys(features, pa.float32())
@@ -86,7 +95,7 @@ def write_long_table(
     *,
     parquet: bool,
 ) -> None:
-    """The columns of `text`, which have one value per bag, then any slices and the features."""
+    """The columns of `text`, which have one value per bag, any places, and the features."""
     owners = np.repeat(np.arange(len(bags)), [len(bag) for bag in bags])
     shown = str if parquet else guard
     columns = {
@@ -96,6 +105,9 @@ def write_long_table(
     if slices:
         first, last = np.concatenate([scan.first_and_last for scan in slices]).T
         columns |= {FIRST_SLICE: pa.array(first), LAST_SLICE: pa.array(last)}
+    if all(layouts := [layout_of(bag) for bag in bags]):
+        corners = np.concatenate([layout.corners for layout in layouts if layout])
+        columns |= {"x": corners[:, 0], "y": corners[:, 1]}
     features = np.concatenate(bags, dtype=np.float32).T
     table = pa.table(columns | {f"feature_{n}": values for n, values in enumerate(features)})
     with atomic_path(path) as partial:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 from bagwise.bags import Bags
 from bagwise.errors import BagwiseError
 from bagwise.io.features.bags import SLICE_COLUMNS, FeatureBags, SliceMap
+from bagwise.io.features.layout import TileLayout
 from bagwise.io.identifiers import natural_key
 from bagwise.io.labels.columns import names_patient, patient_column_of
 from bagwise.io.labels.split import is_split_column
@@ -38,6 +39,7 @@ _BOOKKEEPING = re.compile(
     # PyRadiomics describes the extraction in these, not the tissue.
     r"|(diagnostics|generalinfo).+"
 )
+_LEFT = re.compile(r"(coord(inate)?s?|tile|patch)?x(coord(inate)?)?")
 _FEATURE = re.compile(r"feat(ure)?([\W_].+|\d+)", re.IGNORECASE)
 
 
@@ -49,12 +51,29 @@ def feature_columns(headings: Iterable[str], set_aside: Collection[str]) -> list
     return named or [name for name in free if not _BOOKKEEPING.fullmatch(heading_key(name))]
 
 
+def coordinate_columns(headings: Iterable[str]) -> tuple[str, ...]:
+    """The columns of the tiles' left and top edges, such as `x` and `y`, or none."""
+    named = {heading_key(name): name for name in headings}
+    for key, name in named.items():
+        if _LEFT.fullmatch(key) and (top := named.get(key.replace("x", "y"))):
+            return name, top
+    return ()
+
+
 def bags_of_table(
-    table: pd.DataFrame, path: Path, id_column: str | None, set_aside: Collection[str]
+    table: pd.DataFrame,
+    path: Path,
+    id_column: str | None,
+    set_aside: Collection[str],
+    *,
+    places: Sequence[str] = (),
 ) -> FeatureBags:
     """Group rows by bag, in order of first appearance. Columns hold text, or features as numbers.
 
     Features are sorted by name, so that the order of the columns cannot change a prediction.
+
+    Args:
+        places: The columns of coordinates. By default, `x` and `y` if they are no features.
     """
     bag_column = find_column(table, *([id_column] if id_column else BAG))
     if bag_column is None:
@@ -62,7 +81,7 @@ def bags_of_table(
             f"{path} has no column {id_column or 'bag'!r} that says which bag each row belongs to. "
             f"Its columns: {', '.join(table.columns[:8])}. Rename one, or use --id-column."
         )
-    candidates = feature_columns(table.columns, [bag_column, *set_aside])
+    candidates = feature_columns(table.columns, [bag_column, *set_aside, *places])
     parsed = {name for name, kind in table.dtypes.items() if pd.api.types.is_numeric_dtype(kind)}
     names = [
         name
@@ -80,10 +99,16 @@ def bags_of_table(
     check_row_names(table[bag_column], path)
     owners, ids = pd.factorize(table[bag_column])
     instances = _instances(table, names, set(names) - parsed, path)
-    if (np.diff(owners) < 0).any():
-        instances = instances[np.argsort(owners, kind="stable")]
+    order = np.argsort(owners, kind="stable") if (np.diff(owners) < 0).any() else slice(None)
+    bags, layouts = Bags(instances[order], np.cumsum([0, *np.bincount(owners)])), None
+    if not places and (places := coordinate_columns(table.columns.difference(names))):
+        places = places if all((table[name] != "").all() for name in places) else ()
+        places = places if all(looks_numeric(table[name].astype(str)) for name in places) else ()
+    if places:
+        corners = _instances(table, list(places), set(places) - parsed, path)[order]
+        layouts = [TileLayout.of(of_bag, path) for of_bag in bags.split(corners)]
     asked = [find_column(table, name) for name in set_aside]
-    others = table.columns.difference(names, sort=False)
+    others = table.columns.difference([*names, *places], sort=False)
     label = find_column(table, *LABEL)
     patient = find_column(table, *_PATIENT) or patient_column_of(
         table[others], besides=[bag_column, *filter(None, asked)]
@@ -103,21 +128,23 @@ def bags_of_table(
                 f"{table[name].iloc[clash]!r} here and {values[owners[clash]]!r} in another row. "
                 f"Give all rows of a bag the same {name}."
             )
-    offsets, slices = np.cumsum([0, *np.bincount(owners)]), None
+    slices = None
     if set(SLICE_COLUMNS) <= set(others):
         numbers = np.column_stack([to_numbers(table[name], path=path) for name in SLICE_COLUMNS])
-        by_bag = np.split(numbers[np.argsort(owners, kind="stable")], offsets[1:-1])
+        by_bag = bags.split(numbers[order])
         slices = [SliceMap.checked(rows[:, :2], rows[0, 2], path) for rows in by_bag]
         required |= set(SLICE_COLUMNS)
     unused = [name for name in others if name not in {bag_column, *required}]
     return FeatureBags(
-        bags=Bags(instances, offsets),
+        bags=bags,
         slices=slices,
         ids=columns[bag_column],
         feature_names=names,
         labels=columns.get(label),
         groups=columns.get(patient),
         columns=columns,
+        layouts=layouts,
+        are_tiles=bool(layouts),
         notes=[*_unused_notes(unused, columns, label), *_alike_names_notes(columns[bag_column])],
     )
 

@@ -20,6 +20,8 @@ from bagwise.nn.network import Stages
 from bagwise.tasks.base import Task
 from bagwise.utils.progress import track
 
+_MOST_GP_INSTANCES = 250_000
+
 
 class _FirstStage(AttentionSettings, StagedClassifier):
     """Attention MIL with a narrow layer, whose output is what the GP receives."""
@@ -62,6 +64,7 @@ class TwoStage(AttentionSettings, WholeBagSettings, TrainingSettings, BagClassif
 
     name = "2ss"
     takes_images = True
+    validates_itself = True
     takes_slice_labels = True
     stored: ClassVar = {"first_stage_": _FirstStage, "gp_": BagClassifier, "history_": list}
 
@@ -94,16 +97,20 @@ class TwoStage(AttentionSettings, WholeBagSettings, TrainingSettings, BagClassif
         self.first_stage_ = self._new_first_stage().fit_uncalibrated(data)
         self._adopt(self.first_stage_)
         self.history_ = self.first_stage_.history_
-        bags = track(data.bags, "Computing features", total=len(data))
-        features = Bags.join(map(self.embed_instances, bags))
-        data = replace(data, bags=features, scans=[], task=None, feature_names=None)
         assert self.first_stage_.held_out_ is not None
         held_out = self.first_stage_.held_out_.copy()
         is_held = ~np.isnan(held_out[:, 0])
-        self.gp_ = self._new_gp().fit_uncalibrated(data.take(np.flatnonzero(~is_held)))
+        training = data.take(np.flatnonzero(~np.isin(data.groups, data.groups[is_held])))
+        most = int(training.bags.sizes.max())
+        if training.bags.sizes.sum() > _MOST_GP_INSTANCES:
+            most = max(2, _MOST_GP_INSTANCES // len(training))
+            self.notes_.append(f"The GP learns from a sample of {most:,} instances per bag.")
+        bags = track(training.bags, "Computing features", total=len(training))
+        features = Bags.join(_sample(*self._gp_input(bag), most) for bag in bags)
+        training = replace(training, bags=features, scans=[], task=None, feature_names=None)
+        self.gp_ = self._new_gp().fit_uncalibrated(training)
         if is_held.any():
-            outputs = self.gp_._infer(features.take(np.flatnonzero(is_held)))
-            held_out[is_held] = [output.logits for output in outputs]
+            held_out[is_held] = self._logits_of(data, np.flatnonzero(is_held))
         return held_out
 
     def _gp_input(self, instances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -128,3 +135,12 @@ class TwoStage(AttentionSettings, WholeBagSettings, TrainingSettings, BagClassif
             )
             for output, (features, attention) in zip(outputs, inputs, strict=True)
         ]
+
+
+def _sample(features: np.ndarray, attention: np.ndarray, most: int) -> np.ndarray:
+    """Half are the most attended instances, and half are spread evenly over the other ranks."""
+    if len(features) <= most:
+        return features
+    top = most // 2
+    ranks = np.r_[:top, np.linspace(top, len(features) - 1, most - top).astype(int)]
+    return features[np.sort(np.argsort(-attention, kind="stable")[ranks])]

@@ -37,6 +37,7 @@ class NeuralClassifier(TrainingSettings, BagClassifier):
     takes_images = True
     takes_slice_labels = True
     takes_several_outputs = True
+    validates_itself = True
     not_inherited: ClassVar[set[str]] = {"members"}
     stored: ClassVar = {
         "weights_": list,

@@ -104,8 +104,8 @@ def slice_labels_of(
 ) -> list[np.ndarray]:
     """For each bag of `data`, NaN where a slice has no label or is not scored."""
     sources = [scan.sources for scan in data.scans] or [
-        ("",) * (scan.n_slices if scan else len(bag))
-        for bag, scan in zip(data.bags, slices, strict=True)
+        ("",) * (scan.n_slices if scan else size)
+        for size, scan in zip(data.bags.sizes.tolist(), slices, strict=True)
     ]
     if data.scans and all(len(names) == 1 for names in sources):
         raise BagwiseError("These images have no slices to label. Leave out --slice-labels.")

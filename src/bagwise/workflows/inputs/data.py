@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bagwise.errors import BagwiseError
 from bagwise.io.features import FeatureBags, is_feature_data, read_bags
@@ -68,6 +68,11 @@ def identities_of(bags: ScansOrBags) -> list[Identity]:
     if isinstance(bags, FeatureBags):
         return list(map(Identity.of_bag, bags.ids, bags.groups or repeat("")))
     return list(map(Identity.of, bags))
+
+
+def unread(bags: ScansOrBags) -> Sequence[Any]:
+    """Each scan or bag, in a form that reads nothing from disk until a model asks for it."""
+    return bags.lazy if isinstance(bags, FeatureBags) else bags
 
 
 def feature_names_of(bags: ScansOrBags) -> list[str] | None:

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,13 +19,15 @@ from bagwise.data.dataset import Dataset
 from bagwise.data.labels import encode_labels
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.features import FeatureBags, is_feature_data
+from bagwise.io.features.files import BagFile
 from bagwise.io.labels.sheet import JoinedLabels
 from bagwise.io.pictures.scan import PictureScan
 from bagwise.tasks.base import Task
 from bagwise.tasks.registry import task_class, task_named_by, task_names
 from bagwise.utils.files import PathLike
+from bagwise.utils.parallel import parallel_map
 from bagwise.utils.text import some_of
-from bagwise.workflows.inputs.data import ScansOrBags, feature_names_of
+from bagwise.workflows.inputs.data import ScansOrBags, feature_names_of, unread
 from bagwise.workflows.inputs.held_out import sheet_split, training_side
 from bagwise.workflows.inputs.patients import patient_groups, patient_notes
 from bagwise.workflows.inputs.sheets import read_labelled, require_some_labels
@@ -33,7 +36,7 @@ from bagwise.workflows.options import Columns, Reading
 if TYPE_CHECKING:
     from bagwise.models.base import BagClassifier
 
-Content = Mapping[int, CachedBag | np.ndarray]
+Content = Mapping[int, CachedBag | BagFile | np.ndarray]
 """Preprocessed scans, or feature bags, by their position in DATA."""
 
 
@@ -133,10 +136,13 @@ def preprocess(
 
 def digests_of(content: Content) -> dict[int, str]:
     """Equal for bags with the same content. A feature bag that begins like no other needs none."""
-    arrays = {bag: one for bag, one in content.items() if not isinstance(one, CachedBag)}
+    arrays = {bag: one for bag, one in content.items() if isinstance(one, np.ndarray)}
     starts = {bag: (array.shape, array[0].tobytes()) for bag, array in arrays.items()}
     counts = Counter(starts.values())
     digests = {bag: digest(arrays[bag]) for bag, start in starts.items() if counts[start] > 1}
+    files = {bag: one for bag, one in content.items() if isinstance(one, BagFile)}
+    of_files = parallel_map(attrgetter("digest"), [*files.values()], "Checking bags")
+    digests |= dict(zip(files, of_files, strict=True))
     return digests | {bag: one.digest for bag, one in content.items() if isinstance(one, CachedBag)}
 
 
@@ -217,4 +223,5 @@ def _in_training_words(training: JoinedLabels, *tests: JoinedLabels) -> Any:
 
 
 def _picked(bags: ScansOrBags, labels: JoinedLabels) -> list[Any]:
-    return [bags[bag] for bag in labels.bags.tolist()]
+    every = unread(bags)
+    return [every[bag] for bag in labels.bags.tolist()]

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
+from bagwise.data.inputs import VALUES_PER_BATCH, Bag
 from bagwise.errors import BagwiseError, RefusedScanError, import_extra
 from bagwise.io.features.bags import SliceMap
+from bagwise.io.features.files import BagFile
+from bagwise.io.features.layout import layout_of
 from bagwise.io.identifiers import Identity
 from bagwise.io.memory import within_memory
 from bagwise.io.scan import Scan
@@ -16,13 +17,12 @@ from bagwise.models.prediction import Prediction
 from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.reports.views import view_files
 from bagwise.utils.hashing import cache_key, content_key
-from bagwise.workflows.inputs.data import ScansOrBags, identities_of, slice_maps_of
+from bagwise.workflows.inputs.data import ScansOrBags, identities_of, slice_maps_of, unread
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
 SUBFOLDERS = ("pictures", "dicom")
-_VALUES_PER_BATCH = 4_000_000
 
 Scored = tuple[ScanResult, Prediction | None, dict[str, bytes]]
 """A scan's row, its prediction unless it was refused, and the contents of `ScanResult.files`."""
@@ -33,7 +33,7 @@ class Job(NamedTuple):
 
     key: str
     identity: Identity
-    bag: Scan | np.ndarray
+    bag: Bag
     slices: SliceMap | None = None
 
 
@@ -60,14 +60,16 @@ class Predictor:
 
     def jobs(self, bags: ScansOrBags) -> list[Job]:
         """What `batches` and `score_batch` take."""
-        return list(map(self._job, identities_of(bags), bags, slice_maps_of(bags)))
+        return list(map(self._job, identities_of(bags), unread(bags), slice_maps_of(bags)))
 
-    def _job(
-        self, identity: Identity, bag: Scan | np.ndarray, slices: SliceMap | None = None
-    ) -> Job:
+    def _job(self, identity: Identity, bag: Bag, slices: SliceMap | None = None) -> Job:
         content: object = [bag, slices]
         if isinstance(bag, Scan):
             content = [bag.fingerprint, bag.sources, bag.repairs, bag.notes]
+        elif isinstance(bag, BagFile):
+            content = [bag.fingerprint, slices]
+        elif layout := layout_of(bag):
+            content = [bag, slices, vars(layout)]
         key = cache_key(self.model_key, self.pictures, identity.id, content)
         return Job(key[:24], identity, bag, slices)
 
@@ -121,7 +123,7 @@ def batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
     batch, values = [], 0
     for job in jobs:
         batch.append(job)
-        values += _VALUES_PER_BATCH if isinstance(job.bag, Scan) else job.bag.size
-        if values >= _VALUES_PER_BATCH or job is jobs[-1]:
+        values += VALUES_PER_BATCH if isinstance(job.bag, Scan) else job.bag.size
+        if values >= VALUES_PER_BATCH or job is jobs[-1]:
             yield batch
             batch, values = [], 0
