@@ -179,7 +179,7 @@ def test_what_evaluate_needs_reads_back(studies, out):
 
 
 def test_feature_bags_in_several_batches_match_the_model(tmp_path, out, monkeypatch):
-    monkeypatch.setattr("bagwise.workflows.results.predictor._VALUES_PER_BATCH", 100)
+    monkeypatch.setattr("bagwise.workflows.results.predictor.VALUES_PER_BATCH", 100)
     bags, y, _ = planted_bags(40)
     model = Centroid().fit(bags[:30], y[:30])
     names = ["=1+1", *(f"bag{number}" for number in range(1, 40))]
