@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.support.browser"]
+
 settings.register_profile(
     "bagwise", derandomize=True, deadline=None, max_examples=25, database=None
 )

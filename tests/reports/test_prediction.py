@@ -14,31 +14,9 @@ from bagwise.tasks.ct import Slices
 from bagwise.workflows.check import check
 from bagwise.workflows.predict import predict
 from tests.support.brightness import brightness_model
+from tests.support.browser import listed
 
 MARKUP = "</script><img src=x onerror=alert(1)>&\"'"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        launched = driver.chromium.launch(executable_path=chromium)
-        yield launched
-        launched.close()
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test on a console error, or on a request for anything but a local file."""
-    opened, faults = browser.new_page(viewport={"width": 1400, "height": 900}), []
-    opened.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    opened.on("pageerror", lambda error: faults.append(error))
-    opened.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
-    yield opened
-    opened.close()
-    assert faults == []
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +26,6 @@ def studies(tmp_path_factory):
     broken = folder / "study-002" / "003.dcm"
     broken.write_bytes(broken.read_bytes()[:-2000])
     return folder
-
-
-def listed(page):
-    return page.locator("tbody tr td:first-child").all_text_contents()
 
 
 def shown_slice(page):

@@ -24,6 +24,11 @@ def write_page(path: PathLike, template: str, **context: object) -> None:
         file.writelines(page)
 
 
+def render(template: str, **context: object) -> str:
+    """As `write_page`, for a page or a part of one that is served."""
+    return _environment().get_template(template).render(context)
+
+
 def number(value: float | None, digits: int = 3) -> str:
     """A figure to so many decimals, or a dash where there is none."""
     return "–" if value is None or math.isnan(value) else f"{value:.{digits}f}"
@@ -43,9 +48,12 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _asset(name: str) -> Markup:
-    return Markup((files("bagwise.reports") / "templates" / name).read_text(encoding="utf-8"))
+def _asset(names: str | list[str]) -> Markup:
+    """One file, or several after one another."""
+    folder = files("bagwise.reports") / "templates"
+    paths = (folder / name for name in ([names] if isinstance(names, str) else names))
+    return Markup("\n".join(path.read_text(encoding="utf-8") for path in paths))
 
 
-def _asset_hash(name: str) -> str:
-    return base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode()
+def _asset_hash(names: str | list[str]) -> str:
+    return base64.b64encode(hashlib.sha256(_asset(names).encode()).digest()).decode()

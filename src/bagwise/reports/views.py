@@ -2,6 +2,14 @@
 
 The viewer's file is a script, the only kind of data that a page opened from disk may load.
 The top slice is also kept as plain JSON beside it, for the reports that show only that.
+
+A view has one entry per picture in each of these lists:
+
+- `pictures`, `heat`: `data:` addresses. `heat` is None for a picture without any.
+- `outlines`: polygons as `[x0, y0, x1, y1, ...]`, in fractions of the picture's width and height.
+- `scores`, `slices`, `sources`: the picture's score, its slice of the scan, and that slice's file.
+
+`top` lists the best pictures. `heat` and `outlines` may be empty, and 0.2.0 wrote no `outlines`.
 """
 
 import json
@@ -9,6 +17,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
@@ -37,13 +46,19 @@ def view_files(
     scores: np.ndarray,
     overlays: np.ndarray | None,
     top_slices: Sequence[int],
+    masks: np.ndarray | None = None,
 ) -> dict[str, bytes]:
-    """The contents of `stem.js` and `stem.json`, by name."""
+    """The contents of `stem.js` and `stem.json`, by name.
+
+    Args:
+        masks: Where the findings are. Like `overlays`, they are stretched over the pictures.
+    """
     pictures, slices = instances.pictures, instances.picture_slices()
     largest = int(np.clip(np.sqrt(_PIXELS_A_SCAN / len(pictures)), 256, 2048))
     view = {
         "pictures": [data_uri(picture, largest=largest) for picture in pictures],
         "heat": [] if overlays is None else [heat_uri(overlay) for overlay in overlays],
+        "outlines": [] if masks is None else [_outlines(mask) for mask in masks],
         "scores": _rounded(instances.picture_scores(scores)),
         "slices": slices.tolist(),
         "sources": [scan.sources[number] for number in slices],
@@ -55,6 +70,14 @@ def view_files(
         f"{stem}.js": f"{_OPENING}{htmlsafe_json_dumps(view)}{_CLOSING}".encode(),
         f"{stem}.json": json.dumps(_top_of(view)._asdict()).encode(),
     }
+
+
+def _outlines(mask: np.ndarray) -> list[list[float]]:
+    # A contour runs through the middles of the outermost pixels. On a finer grid, that is the edge.
+    fine = (mask != 0).astype(np.uint8).repeat(4, axis=0).repeat(4, axis=1)
+    contours, _ = cv2.findContours(fine, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    polygons = (cv2.approxPolyDP(contour, 1.0, closed=True) for contour in contours)
+    return [((points + 0.5) / fine.shape[::-1]).round(4).ravel().tolist() for points in polygons]
 
 
 def scores_view(scores: np.ndarray, top: Sequence[int]) -> Markup:
