@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from bagwise import read_scans
 from bagwise.data.labels import BinaryEncoder, MultilabelEncoder
-from bagwise.reports.prediction import write_prediction_report
+from bagwise.reports.prediction import scan_link, write_prediction_report
 from bagwise.reports.results import ModelInfo, ScanResult
+from bagwise.reports.views import view_files
 from bagwise.synthetic import heads
 from bagwise.tasks.ct import Slices
 from bagwise.workflows.check import check
@@ -246,3 +248,43 @@ def test_missing_slices_do_not_read_as_repaired(page, tmp_path):
         assert "Slices are missing" in page.inner_text("tbody")
         assert "repaired" not in page.inner_text("tbody").lower()
     assert page.inner_text("tbody .badge") == "incomplete"
+
+
+def test_a_link_opens_its_scan_or_none(page, tmp_path):
+    odd = "a+b &c/é#1%"
+    rows = {f"n{number}": ("negative", 0.1, "") for number in range(300)}
+    open_worklist(page, tmp_path, rows | {odd: ("negative", 0.0, "")} | WARD)
+    address = (tmp_path / "report.html").as_uri()
+    page.click("#filters [data-verdict=positive]")
+    page.goto(address + scan_link(odd))
+    page.wait_for_selector("#scan-name:has-text('a+b')")
+    page.reload()
+    assert page.inner_text("#scan-name") == page.inner_text("tr[aria-current] td") == odd
+    page.goto(address + scan_link("nobody"))
+    page.reload()
+    assert page.is_hidden("#viewer")
+    assert "“nobody”, which is not in this list" in page.inner_text("#showing")
+
+
+def test_an_outline_is_drawn_where_its_mask_is(page, studies, tmp_path):
+    scan, model = read_scans(studies)[0], brightness_model()
+    result = predict(model, studies, tmp_path).run.scans[scan.id]
+    masks = np.zeros((10, 32, 32), bool)
+    masks[4, 8:12, 16:28] = True
+    stem, instances = result.view.removesuffix(".js"), model.explain(scan).instances
+    for name, content in view_files(stem, scan, instances, np.zeros(10), None, [0], masks).items():
+        (tmp_path / name).write_bytes(content)
+    path = tmp_path / "outlined.html"
+    write_prediction_report(
+        path, [result], ModelInfo.of(model), folder=tmp_path, notes=[], scores_of=None
+    )
+    page.goto(path.as_uri() + scan_link(scan.id, 4))
+    box = page.eval_on_selector(
+        "#outline", "o => (b => [b.x, b.y, b.width, b.height])(o.getBBox())"
+    )
+    assert np.array(box) * 32 == pytest.approx([16, 8, 12, 4], abs=0.3)
+    assert page.locator("#frame").bounding_box() == page.locator("#picture").bounding_box()
+    page.keyboard.press("l")
+    assert page.is_hidden("#outline")
+    page.keyboard.press("ArrowDown")
+    assert page.get_attribute("#outline", "d") == ""

@@ -1,10 +1,14 @@
 """A real browser for the tests of pages, and `bagwise review` in a process of its own."""
 
+import html
+import json
 import re
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 
@@ -75,3 +79,30 @@ def record(page, *keys):
     for key in keys:
         page.keyboard.press(key)
     page.evaluate("readings.saving")
+
+
+def request(url, *, body=None, headers=None, **query):
+    """The status and the content of a GET, or of a POST of `body` as JSON."""
+    address = urlsplit(url)
+    with closing(HTTPConnection(address.hostname, address.port)) as connection:
+        connection.request(
+            "GET" if body is None else "POST",
+            f"{address.path}?{urlencode(query)}",
+            None if body is None else json.dumps(body),
+            {"Content-Type": "application/json"} | (headers or {}),
+        )
+        response = connection.getresponse()
+        content = response.read()
+    is_json = response.headers.get_content_type() == "application/json"
+    return response.status, json.loads(content) if is_json else content
+
+
+def save_reading(url, scan, **change):
+    status, reading = request(f"{url}reading", body={"scan": scan, **change})
+    assert status == 200, reading
+    return reading
+
+
+def served_order(url, order=""):
+    rows = request(f"{url}worklist", order=order)[1]["rows"]
+    return [html.unescape(id_) for id_ in re.findall(r"<td>(.*?)</td>", rows)]

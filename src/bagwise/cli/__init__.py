@@ -60,6 +60,7 @@ for command in (
     check.check,
     train.train,
     predict.predict,
+    review.review,
     evaluate.evaluate,
     compare.compare,
     embed.embed,

@@ -133,7 +133,7 @@ class Slices(Task):
                     "The model was trained on pictures of an unknown CT window, so it cannot read "
                     "Hounsfield units. Train it again with --image-window."
                 )
-            return (volume.window or _stored_range(volume.pixels),)
+            return (volume.window or stored_range(volume.pixels),)
         wanted = ", ".join(map(str, windows))
         if not volume.in_hu:
             raise RefusedScanError(
@@ -221,7 +221,7 @@ def _without_blank_ends(data: np.ndarray) -> slice:
     return slice(first, 1 + next(filter(shows_something, reversed(range(len(data)))), len(data)))
 
 
-def _stored_range(pixels: np.ndarray) -> Window:
+def stored_range(pixels: np.ndarray) -> Window:
     low, high = float(pixels.min()), float(pixels.max())
     if low >= 0 and 1 < high <= 255:
         low, high = 0, 255

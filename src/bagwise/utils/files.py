@@ -82,6 +82,15 @@ def append_lines(path: Path, lines: bytes) -> None:
             raise
 
 
+def file_stamp(path: Path) -> tuple[int, ...] | None:
+    """Changes when the file is written or replaced. None if there is no such file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
 def remove_abandoned(
     folder: Path, prefix: str = "", *, seconds: float = _ABANDONED_AFTER_SECONDS
 ) -> None:

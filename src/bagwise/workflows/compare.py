@@ -156,8 +156,11 @@ def compare(
         overlaps=overlaps,
         notes=[*notes, *destination.notes],
     )
+    paths = dict(zip(scored, tests or [data], strict=True))
     with destination.staged() as stage:
-        out_of_fold.write_predictions(destination.folder, stage, test_sets, dataset, scored)
+        out_of_fold.write_predictions(
+            destination.folder, stage, test_sets, dataset, scored, paths, reading
+        )
         write_comparison(stage, comparison)
     return comparison
 

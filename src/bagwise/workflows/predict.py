@@ -18,6 +18,7 @@ from bagwise.utils.text import counted
 from bagwise.workflows.destination import REPORT, Destination
 from bagwise.workflows.inputs.data import read_data, reading_for
 from bagwise.workflows.options import Reading
+from bagwise.workflows.results.data_path import write_data_path
 from bagwise.workflows.results.folder import (
     Results,
     read_results,
@@ -92,7 +93,10 @@ def predict(
         results = Results(destination.folder, predictor.info, scans)
         _keep_earlier_results(results)
         notes += _remarks(results)
-        _write(results, notes, journal, destination)
+        with destination.staged(last=PREDICTIONS) as stage:
+            _write(stage, results, notes, journal)
+            if predictor.info.task:
+                write_data_path(stage, data, reading_for(reading, fitted))
         _sweep(destination, journal, set(by_key))
     return PredictSummary(results, resumed, notes)
 
@@ -147,25 +151,22 @@ def _remarks(results: Results) -> Iterator[str]:
         yield f"{counted(lacking, 'scan')} got no DICOM objects: the note on each says why."
 
 
-def _write(
-    results: Results, notes: Sequence[str], journal: Journal, destination: Destination
-) -> None:
+def _write(stage: Path, results: Results, notes: Sequence[str], journal: Journal) -> None:
     scans, model = list(results.scans.values()), results.model
 
     def prediction_of(scan: ScanResult) -> Prediction:
         return journal.prediction(scan.key, model.label_encoder)
 
-    with destination.staged(last=PREDICTIONS) as stage:
-        write_results(stage, results, prediction_of)
-        write_link_table(stage / LINK_TABLE, scans)
-        write_prediction_report(
-            stage / REPORT,
-            scans,
-            model,
-            folder=results.folder,
-            notes=[*notes, *model.notes],
-            scores_of=lambda scan: prediction_of(results.scans[scan]).slice_scores,
-        )
+    write_results(stage, results, prediction_of)
+    write_link_table(stage / LINK_TABLE, scans)
+    write_prediction_report(
+        stage / REPORT,
+        scans,
+        model,
+        folder=results.folder,
+        notes=[*notes, *model.notes],
+        scores_of=lambda scan: prediction_of(results.scans[scan]).slice_scores,
+    )
 
 
 def _sweep(destination: Destination, journal: Journal, keys: set[str]) -> None:

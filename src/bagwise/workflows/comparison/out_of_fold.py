@@ -15,7 +15,10 @@ from bagwise.io.labels.sheet import JoinedLabels
 from bagwise.io.link_table import LINK_TABLE, write_link_table
 from bagwise.io.tables.writing import write_csv
 from bagwise.reports.results import ModelInfo, ScanResult
+from bagwise.utils.files import PathLike
 from bagwise.workflows.destination import Destination
+from bagwise.workflows.options import Reading
+from bagwise.workflows.results.data_path import write_data_path
 from bagwise.workflows.results.folder import Results, results_destination, write_results
 from bagwise.workflows.results.tables import PREDICTIONS
 
@@ -36,8 +39,14 @@ def write_predictions(
     test_sets: Sequence[ModelComparison],
     data: Dataset,
     cohorts: Mapping[str, tuple[JoinedLabels, np.ndarray]],
+    scan_paths: Mapping[str, PathLike],
+    reading: Reading | None,
 ) -> None:
-    """A results folder for each model and repeat, and in `stage` what they share."""
+    """A results folder for each model and repeat, and in `stage` what they share.
+
+    Args:
+        scan_paths: Where each test set's scans are, by its name.
+    """
     rows: list[list[object]] = []
     homes, places = set(), set()
     for test_set in test_sets:
@@ -49,7 +58,7 @@ def write_predictions(
             for number, repeat in enumerate(result.repeats, start=1):
                 places.add(place := folder / home / name / f"repeat-{number}")
                 results = Results(place, _info(result), _scans(repeat, data, cohort))
-                _write(results, repeat, cohort)
+                _write(results, repeat, cohort, scan_paths[test_set.name], reading)
                 rows += _rows(results, repeat, [result.label, test_set.name, number])
     header = ["model", "test", "repeat", "fold", "scan", "label"]
     write_csv(stage / TABLE, [*header, "probability", "uncertainty", "prediction"], rows)
@@ -71,10 +80,18 @@ def _scans(repeat: OutOfFold, data: Dataset, cohort: JoinedLabels) -> dict[str, 
     return scans | {id_: ScanResult.refusal(id_, id_, why) for id_, why in cohort.refused.items()}
 
 
-def _write(results: Results, repeat: OutOfFold, cohort: JoinedLabels) -> None:
+def _write(
+    results: Results,
+    repeat: OutOfFold,
+    cohort: JoinedLabels,
+    data: PathLike,
+    reading: Reading | None,
+) -> None:
     by_id = dict(zip(cohort.ids, repeat.answers, strict=True))
     with results_destination(results.folder).staged(last=PREDICTIONS) as stage:
         write_results(stage, results, lambda scan: by_id[scan.id], link_table=f"../../{LINK_TABLE}")
+        if results.model.task:
+            write_data_path(stage, data, reading)
 
 
 def _remove_others(folder: Path, homes: Collection[Path], places: Collection[Path]) -> None:

@@ -20,6 +20,7 @@ from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.utils.files import PathLike, write_atomically
 from bagwise.utils.text import counted
 from bagwise.workflows.destination import REPORT, Destination
+from bagwise.workflows.results.data_path import DATA_PATH
 from bagwise.workflows.results.migration import FORMAT, migrate
 from bagwise.workflows.results.tables import (
     INSTANCES,
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
     from bagwise.reports.views import Picture
 
 RUN, EMBEDDINGS, HISTORY = "run.json", "embeddings.safetensors", "history.jsonl"
-RESULTS = (PREDICTIONS, REPORT, SLICES, INSTANCES, EMBEDDINGS, RUN, LINK_TABLE)
+RESULTS = (PREDICTIONS, REPORT, SLICES, INSTANCES, EMBEDDINGS, RUN, LINK_TABLE, DATA_PATH)
 
 
 @dataclass(frozen=True, repr=False)

@@ -33,8 +33,9 @@ const readings = {
       try {
         const body = JSON.stringify({ scan: id, ...changeOf(this.of(id)) });
         const response = await ask("reading", {}, { method: "POST", body, headers: { "Content-Type": "application/json" } });
-        this.learn(id, await response.json());
-        warn("");
+        const reading = await response.json();
+        this.learn(id, reading);
+        warn(reading.warning ?? "");
       } catch (error) {
         outcome = "Not saved";
         warn(`The change to ${id} was not saved. ${error.message}`);

@@ -56,9 +56,11 @@ worklist.load = async (row, slice) => {
   $("saved").textContent = "";
   present(null);
   try {
-    await readings.saving;
+    const { saving } = readings;
+    await saving;
     const { view, reading } = await askFor("scan", { scan }, { signal });
-    if (!readings.unsaved) readings.learn(scan, reading);
+    // A key that was pressed meanwhile brings a newer reading.
+    if (saving === readings.saving) readings.learn(scan, reading);
     views.stored = view;
     const waiting = setTimeout(() => signal.aborted || present(view, slice, "Reading the source…"), PATIENCE_MILLISECONDS);
     const { header, message } = await askFor("source", { scan }, { signal }).finally(() => clearTimeout(waiting));
@@ -66,7 +68,7 @@ worklist.load = async (row, slice) => {
     if (!header) return present(view, current(), message);
     const fetchSlice = async (index) => (await ask("pixels", { scan, slice: index }, { signal })).arrayBuffer();
     views.source = sourceView(view, header, new SourcePixels(header, fetchSlice, fail));
-    const first = clamp(current() || (current() === 0 ? 0 : (views.source.top[0] ?? header.count >> 1)), 0, header.count - 1);
+    const first = clamp(current() ?? views.source.top[0] ?? header.count >> 1, 0, header.count - 1);
     await views.source.pixels.load(first);
     const hidesHeat = view?.heat?.some(Boolean) && !header.box;
     present(views.source, first, `${message} ${hidesHeat ? "Press V for the heat map." : ""}`.trim());

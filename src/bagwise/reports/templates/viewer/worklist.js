@@ -145,7 +145,8 @@ const worklist = {
 
   linked() {
     const link = new URLSearchParams(location.hash.slice(1));
-    return { id: link.get("scan"), slice: link.has("slice") ? Number(link.get("slice")) : undefined };
+    const slice = link.get("slice") ?? "";
+    return { id: link.get("scan"), slice: /^\d+$/.test(slice) ? Number(slice) : undefined };
   },
 
   // A link to a scan that is not here opens no other, which could be taken for it.
