@@ -20,6 +20,7 @@ from bagwise.cli import (
     listen,
     models,
     predict,
+    review,
     train,
 )
 from bagwise.cli.option_groups import with_option_groups

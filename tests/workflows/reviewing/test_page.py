@@ -11,9 +11,13 @@ from PIL import Image
 
 import bagwise
 from bagwise.reports.prediction import by_urgency, scan_link
+from bagwise.synthetic.dicom import write_series
+from bagwise.tasks.ct import Slices
+from bagwise.workflows.predict import predict
 from bagwise.workflows.results.growing import growing_results
 from bagwise.workflows.results.predictor import Predictor
 from bagwise.workflows.review import review
+from tests.support.brightness import brightness_model
 from tests.support.browser import TABLET, listed, open_scan, record, review_command, watched_page
 
 
@@ -89,18 +93,19 @@ def test_the_viewer_shows_the_scans_own_values(page, url, export):
     assert page.locator("#pixels").bounding_box() == whole
 
 
-def test_the_heat_lies_on_what_caused_it(page, url, export, predicted):
-    scan = by_urgency(predicted.scans.values())[0]
-    page.goto(url)
-    page.wait_for_selector("#pixels")
-    assert shown_slice(page) == scan.top_slices[0]
-    shot = np.array(Image.open(io.BytesIO(page.locator("#pixels").screenshot())), dtype=int)
-    red = np.argwhere(shot[..., 0] - shot[..., 2] > 60) + 0.5
-    hu = bagwise.read_scans(export)[scan.id].pixels()[scan.top_slices[0]]
-    light = np.argwhere((hu > 53) & (hu < 78)) + 0.5
-    assert np.median(red, axis=0) / len(shot) * 64 == pytest.approx(
-        np.median(light, axis=0), abs=1.5
-    )
+def test_the_heat_lies_on_what_caused_it(page, tmp_path):
+    hu = np.full((3, 64, 64), -1000)
+    hu[:, 10:54, 10:54], hu[2, 18:26, 36:48] = 20, 60
+    write_series(tmp_path / "data" / "a", hu, key="a", spacing=4.0, thickness=5.0, body_part="HEAD")
+    model = brightness_model(Slices(image_size=64, windows="40/80", field_of_view=160))
+    predict(model, tmp_path / "data", tmp_path / "out")
+    with review(tmp_path / "out") as served:
+        page.goto(served.url)
+        page.wait_for_selector("#pixels")
+        assert shown_slice(page) == 2
+        shot = np.array(Image.open(io.BytesIO(page.locator("#pixels").screenshot())), dtype=int)
+    red = np.argwhere(shot[..., 0] - shot[..., 2] > 60) / len(shot) * 64
+    assert [*red.min(axis=0), *red.max(axis=0)] == pytest.approx([18, 36, 26, 48], abs=0.7)
 
 
 def test_search_filter_sort_and_reload(page, url, predicted):

@@ -12,13 +12,14 @@ import numpy as np
 import pytest
 
 import bagwise
+from bagwise.reports.pictures import data_uri
 from bagwise.synthetic import heads
 from bagwise.synthetic.dicom import write_series
 from bagwise.tasks.ct import Slices, slab_spans
 from bagwise.workflows.predict import predict
 from bagwise.workflows.results.data_path import DATA_PATH
 from bagwise.workflows.review import review
-from bagwise.workflows.reviewing.registration import picture_of_each_slice
+from bagwise.workflows.reviewing.registration import picture_of_each_slice, register
 from tests.released.inputs import write_heads
 from tests.support.brightness import brightness_model
 from tests.support.browser import request, served_order
@@ -133,6 +134,15 @@ def test_slabs_find_their_place_in_thin_slices(tmp_path, field, box):
         header = request(f"{served.url}source", scan="a")[1]["header"]
     assert header["box"][: len(box)] == pytest.approx(box)
     assert header["pictures"] == [0] * 4 + [1] * 4 + [2] * 4
+
+
+def test_a_square_off_the_middle_is_found(export):
+    hu = bagwise.read_scans(export)[0].pixels()[5:6]
+    square = np.clip(hu[0, 3:43, 17:57] / 80 * 255, 0, 255).astype(np.uint8)
+    view = {"pictures": [data_uri(square.repeat(3, 0).repeat(3, 1))], "slices": [0]}
+    found = register(view, hu, (4.0, 4.0), {"windows": [[40, 80]], "field_of_view": 160})
+    assert found.is_same_scan
+    assert np.array(found.box) * 64 == pytest.approx([17, 3, 40, 40])
 
 
 @pytest.mark.parametrize("gap", [0.5, 0.625, 1, 1.7, 2.5, 5])
