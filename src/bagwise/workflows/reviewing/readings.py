@@ -61,7 +61,7 @@ class _Sheet:
                     "for these results. Name another file with --readings."
                 )
             self._header = list(dict.fromkeys([*table.columns, *self._header]))
-            rows = table.map(unguard).to_dict("records")  # type: ignore[assignment]
+            rows = table.map(unguard).to_dict("records")
         ids = _scans_named({row["scan"] for row in rows}, scans)
         self._stamp, self.rows = stamp, {}
         for row in rows:

@@ -23,7 +23,7 @@ _HEADERS = {
 
 
 class _Quiet(WSGIRequestHandler):
-    def log(self, *_: Any) -> None:  # type: ignore[override]
+    def log(self, *_: Any) -> None:
         """A request's address holds the token and a scan's ID."""
 
 
