@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         GPAtt,
         SmoothAtt,
     )
+    from bagwise.models.neural.baselines import CLAM, DSMIL, DTFD, Transformer, TransMIL
     from bagwise.models.neural.bleed_net import BleedNet
     from bagwise.models.neural.score_pooling import (
         LSEMIL,
@@ -51,7 +52,10 @@ else:
 
 __all__ = [
     "AGP",
+    "CLAM",
     "DGPMIL",
+    "DSMIL",
+    "DTFD",
     "LSEMIL",
     "MODELS",
     "VGPMIL",
@@ -77,6 +81,8 @@ __all__ = [
     "TopKMIL",
     "TopKSVM",
     "TopLogistic",
+    "TransMIL",
+    "Transformer",
     "TwoStage",
     "Weldon",
     "Wildcat",

@@ -37,6 +37,7 @@ from bagwise.models.settings import Settings, checked_settings, task_with
 from bagwise.stats.splits import link_groups
 from bagwise.tasks.base import Instances, Task
 from bagwise.tasks.registry import DEFAULT_TASK, task_class
+from bagwise.training.callbacks import EpochCallback, calling_back
 from bagwise.training.checkpoint import Checkpoint
 from bagwise.utils.files import PathLike
 from bagwise.utils.hashing import cache_key, file_stamp
@@ -136,6 +137,7 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         groups: Iterable[Any] | None = None,
         *,
         slice_labels: Iterable[Any] | None = None,
+        callback: EpochCallback | None = None,
     ) -> Self:
         """Train on labelled bags, and calibrate.
 
@@ -145,6 +147,8 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
             groups: Each bag's patient, for the splits inside `fit`. Scans bring their own.
             slice_labels: For each bag None, or one label per slice: 1, 0, or NaN for unknown.
                 Only neural models take them.
+            callback: Called in this process after each epoch of a neural network, with that
+                epoch's row of `history_`.
 
         Example:
             >>> bagwise.make_model("vgpmil").fit(bags, [0, 1, 1, 0]).predict(new_bags)
@@ -153,7 +157,8 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         if slice_labels is not None:
             self.check_takes_slice_labels()
         data = self.make_dataset(bags, y, groups)
-        with self.fitting(data if slice_labels is None else data.with_slice_labels(slice_labels)):
+        data = data if slice_labels is None else data.with_slice_labels(slice_labels)
+        with self.fitting(data, callback):
             return self
 
     def check_takes_slice_labels(self) -> None:
@@ -164,10 +169,11 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
             )
 
     @contextmanager
-    def fitting(self, data: Dataset) -> Iterator[Self]:
+    def fitting(self, data: Dataset, callback: EpochCallback | None = None) -> Iterator[Self]:
         """`fit`, but its checkpoints stay unless the block ends well, as by saving the model."""
         self._check_dataset(data)
-        self.fit_uncalibrated(data)
+        with calling_back(callback):
+            self.fit_uncalibrated(data)
         try:
             self._calibrate(data)
             yield self

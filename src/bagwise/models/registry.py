@@ -30,6 +30,13 @@ MODELS = {
     "agp": Registration("neural.attention", "AGP", "Schmidt et al. 2023"),
     "smooth-att": Registration("neural.attention", "SmoothAtt", "Wu et al. 2023"),
     "additive": Registration("neural.attention", "Additive", "Javed et al. 2022"),
+    "transformer": Registration(
+        "neural.baselines", "Transformer", "Vaswani et al. 2017; Ilse et al. 2018"
+    ),
+    "transmil": Registration("neural.baselines", "TransMIL", "Shao et al. 2021"),
+    "clam": Registration("neural.baselines", "CLAM", "Lu et al. 2021"),
+    "dsmil": Registration("neural.baselines", "DSMIL", "Li et al. 2021"),
+    "dtfd": Registration("neural.baselines", "DTFD", "Zhang et al. 2022"),
     "max": Registration("neural.score_pooling", "MaxMIL", "Oquab et al. 2015"),
     "mean": Registration("neural.score_pooling", "MeanMIL", "global average pooling"),
     "sum": Registration("neural.score_pooling", "SumMIL", "Hering 2017"),
@@ -57,9 +64,11 @@ MODELS = {
         "classical.top_logistic", "TopLogistic", "logistic regression with top-k pooling"
     ),
 }
+ALIASES = {"abmil": "att-mil"}
 
 
 def model_class(name: str) -> "type[BagClassifier]":
+    name = ALIASES.get(name, name)
     if name not in MODELS:
         raise BagwiseError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")
     module, attribute, _ = MODELS[name]

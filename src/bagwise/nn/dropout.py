@@ -24,5 +24,6 @@ class Dropout(nn.Module):
         words = x.new_empty(-(-x.numel() // 8), dtype=torch.int64)
         words.random_(-(2**63), None, generator=generator)
         draws = words.view(torch.uint8)[: x.numel()].view(x.movedim(1, -1).shape)
-        kept = (draws >= self.dropped).movedim(-1, 1)
+        # The same as `draws >= dropped`, but bytes multiply several times faster than booleans.
+        kept = draws.clamp(self.dropped - 1, self.dropped).sub_(self.dropped - 1).movedim(-1, 1)
         return (x * kept).mul_(256 / (256 - self.dropped))

@@ -11,14 +11,19 @@ from torch.nn.functional import logsigmoid
 
 from bagwise.nn.encoders import Encoder
 from bagwise.nn.gp import Gaussian, SparseGP
-from bagwise.nn.pooling import AdditivePooling, WeightedPooling
+from bagwise.nn.layout import BagLayout
+from bagwise.nn.pooling import AdditivePooling, PackedPooling, WeightedPooling
 
 _PADDED_INSTANCES_AT_ONCE = 4096
 _GAUSS_HERMITE = np.array(np.polynomial.hermite_e.hermegauss(20))
 
 
 class Stages(NamedTuple):
-    """What follows the encoder. Stages see `(draws, bags, instances, features)`."""
+    """What follows the encoder. Stages see `(draws, bags, instances, features)`.
+
+    A pooling layer always gets `(bags, instances, features)` and a mask, with the draws among the
+    bags. It returns `(bags, features)`, or those and `(bags, instances)` attention logits.
+    """
 
     pooling: nn.Module
     per_instance: Sequence[nn.Module] = ()
@@ -35,12 +40,15 @@ class NetworkOutput:
         weights: `(draws, 1, 1)`, summing to 1.
         embeddings: `(bags, features)`, the mean input of the head.
         attention_logits: `(draws, bags, instances)`, −∞ past a bag's end; None without attention.
+            Heads or branches take the place of draws.
+        pooling_loss: The pooling layer's own term of the loss, as a function of the targets.
     """
 
     logits: Tensor
     weights: Tensor
     embeddings: Tensor
     attention_logits: Tensor | None
+    pooling_loss: Callable[[Tensor], Tensor] | None = None
 
     def expected(self, values: Tensor) -> Tensor:
         return (self.weights * values).sum(0)
@@ -100,14 +108,42 @@ class Network(nn.Module):
         return torch.cat([output.predictive_logits() for output in outputs]).cpu().numpy()
 
     def pool(self, features: Tensor, sizes: Sequence[int]) -> NetworkOutput:
-        x, mask = _padded(features, sizes)
-        return self._from_instances(self.per_instance(x), mask)
+        layout = BagLayout.of_sizes(sizes, features.device)
+        if self._pools_rows:
+            return self._from_rows(features, layout)
+        return self._from_instances(self.per_instance(layout.padded(features)[None]), layout.mask)
+
+    def _keeps_forward_of(self, kind: type[nn.Module]) -> bool:
+        """A subclass with a `forward` of its own must be called by that, and by no shortcut."""
+        return type(self.pooling).forward is kind.forward
+
+    @property
+    def _pools_rows(self) -> bool:
+        is_packed = isinstance(self.pooling, PackedPooling) and not self.per_instance
+        return is_packed and any(map(self._keeps_forward_of, (PackedPooling, WeightedPooling)))
+
+    def _from_rows(self, rows: Tensor, layout: BagLayout) -> NetworkOutput:
+        assert isinstance(self.pooling, PackedPooling)
+        pooled, attention_logits, loss = self.pooling.pool(rows, layout)
+        return self._from_pooled(pooled[None], attention_logits.transpose(0, 1), loss)
 
     def _from_instances(self, x: Tensor, mask: Tensor | None) -> NetworkOutput:
-        if isinstance(self.pooling, WeightedPooling):
-            pooled, attention_logits = self.pooling.attend(x, mask)
-        else:
-            pooled, attention_logits = self.pooling(x, mask), None
+        if isinstance(self.pooling, WeightedPooling) and self._keeps_forward_of(WeightedPooling):
+            return self._from_pooled(*self.pooling.attend(x, mask))
+        real = torch.ones_like(x[..., 0], dtype=torch.bool) if mask is None else mask
+        real = real.expand(x.shape[:-1])
+        result = self.pooling(x.flatten(0, 1), real.flatten(0, 1))
+        pooled, logits = result if isinstance(result, tuple) else (result, None)
+        if logits is not None:
+            logits = torch.where(real, logits.reshape(real.shape), -torch.inf)
+        return self._from_pooled(pooled.unflatten(0, x.shape[:2]), logits)
+
+    def _from_pooled(
+        self,
+        pooled: Tensor,
+        attention_logits: Tensor | None,
+        pooling_loss: Callable[[Tensor], Tensor] | None = None,
+    ) -> NetworkOutput:
         last = self.per_bag(pooled.unsqueeze(-2))
         if isinstance(last, Gaussian):
             logits, weights = self._quadrature(last)
@@ -117,7 +153,7 @@ class Network(nn.Module):
             weights = logits.new_full((len(logits),), 1 / len(logits))
         embeddings = last.mean(0).squeeze(-2)
         return NetworkOutput(
-            logits.squeeze(-2), weights.view(-1, 1, 1), embeddings, attention_logits
+            logits.squeeze(-2), weights.view(-1, 1, 1), embeddings, attention_logits, pooling_loss
         )
 
     def _quadrature(self, f: Gaussian) -> tuple[Tensor, Tensor]:
@@ -134,8 +170,14 @@ class Network(nn.Module):
 
         Unlike attention, this compares across bags. Additive pooling gives exact shares instead.
         """
-        x, mask = _padded(features, sizes)
-        x = self.per_instance(x).mean(0, keepdim=True)
+        if self._pools_rows:
+            alone_each = BagLayout(features.shape[0], 1, features.device)
+            return self._from_rows(features, alone_each).predictive_logits()
+        layout = BagLayout.of_sizes(sizes, features.device)
+        x, mask = (
+            self.per_instance(layout.padded(features)[None]).mean(0, keepdim=True),
+            layout.mask,
+        )
         real = (0, ...) if mask is None else (0, mask)
         if isinstance(self.pooling, AdditivePooling):
             weights = self.pooling.attend(x, mask)[1].softmax(-1)
@@ -153,17 +195,6 @@ class Network(nn.Module):
         self.pool(features, [1] * len(features))
         for hook in hooks:
             hook.remove()
-
-
-def _padded(features: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor | None]:
-    """`(1, bags, longest, features)` and its mask, which is None when the bags are equally long."""
-    longest = max(sizes)
-    if min(sizes) == longest:
-        return features.reshape(1, len(sizes), longest, -1), None
-    real = np.arange(longest) < np.array(sizes)[:, None]
-    mask, rows = (torch.from_numpy(a).to(features.device) for a in (real, np.flatnonzero(real)))
-    padded = features.new_zeros(real.size, features.shape[-1]).index_copy_(0, rows, features)
-    return padded.view(1, *real.shape, -1), mask
 
 
 def batched(bags: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:

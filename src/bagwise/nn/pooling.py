@@ -4,10 +4,14 @@ Each takes an optional `(bags, instances)` mask that is true for real instances.
 places hold never reaches a result or a gradient. `OverPixels` applies any of them to score maps.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from bagwise.nn.layers import Linear, Tanh
+from bagwise.nn.layout import BagLayout
 
 
 def _masked(x: Tensor, mask: Tensor | None, fill: float) -> Tensor:
@@ -138,28 +142,69 @@ class WeightedPooling(nn.Module):
         return self.attend(x, mask)[0]
 
 
-class AttentionPooling(WeightedPooling):
-    """Attention with the logit w'tanh(Vh). Ilse et al. 2018."""
+class Pooled(NamedTuple):
+    """What a `PackedPooling` gives.
 
-    def __init__(self, features: int, units: int = 50) -> None:
-        super().__init__(
-            nn.Sequential(nn.Linear(features, units), nn.Tanh(), nn.Linear(units, 1, bias=False))
-        )
+    Attributes:
+        features: `(bags, features)`.
+        attention_logits: `(bags, branches or heads, instances)`, −∞ past a bag's end.
+        loss: A further term of the loss, as a function of the `(bags, outputs)` targets.
+    """
+
+    features: Tensor
+    attention_logits: Tensor
+    loss: Callable[[Tensor], Tensor] | None = None
 
 
-class GatedAttentionPooling(WeightedPooling):
+class PackedPooling(nn.Module):
+    """A layer whose `pool` takes the instances end to end, so that it spends no work on padding."""
+
+    def pool(self, rows: Tensor, layout: BagLayout) -> Pooled:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        bags = x.reshape(-1, *x.shape[-2:])
+        real = x.new_ones(1, dtype=torch.bool) if mask is None else mask.bool()
+        real = real.expand(x.shape[:-1]).reshape(bags.shape[:-1])
+        layout = BagLayout.of_sizes(real.sum(-1).tolist(), x.device)
+        return self.pool(bags[real], layout).features.reshape(*x.shape[:-2], -1)
+
+
+class AttentionPooling(WeightedPooling, PackedPooling):
+    """Attention with the logit w'tanh(Vh). Ilse et al. 2018.
+
+    Args:
+        branches: Separate vectors w. `pool` gives their pooled features side by side.
+    """
+
+    def __init__(self, features: int, units: int = 50, branches: int = 1) -> None:
+        hidden = self._hidden_layer(features, units)
+        super().__init__(nn.Sequential(*hidden, nn.Linear(units, branches, bias=False)))
+
+    @staticmethod
+    def _hidden_layer(features: int, units: int) -> list[nn.Module]:
+        return [Linear(features, units), Tanh()]
+
+    def logits(self, rows: Tensor, layout: BagLayout) -> Tensor:
+        return layout.padded(self.scorer(rows), -torch.inf).mT
+
+    def pool(self, rows: Tensor, layout: BagLayout) -> Pooled:
+        logits = self.logits(rows, layout)
+        return Pooled((logits.softmax(-1) @ layout.padded(rows)).flatten(1), logits)
+
+
+class GatedAttentionPooling(AttentionPooling):
     """Attention with the logit w'(tanh(Vh) ⊙ σ(Uh)). Ilse et al. 2018."""
 
-    def __init__(self, features: int, units: int = 50) -> None:
-        super().__init__(
-            nn.Sequential(nn.Linear(features, 2 * units), _Gate(), nn.Linear(units, 1, bias=False))
-        )
+    @staticmethod
+    def _hidden_layer(features: int, units: int) -> list[nn.Module]:
+        return [Linear(features, 2 * units), _Gate()]
 
 
-class _Gate(nn.Module):
+class _Gate(Tanh):
     def forward(self, x: Tensor) -> Tensor:
         value, gate = x.chunk(2, dim=-1)
-        return value.tanh() * gate.sigmoid()
+        return super().forward(value) * gate.sigmoid()
 
 
 class AdditivePooling(WeightedPooling):

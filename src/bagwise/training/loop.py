@@ -74,6 +74,7 @@ class EpochLoop:
         self.network, self.recipe, self.validation = network, recipe, validation
         self.fabric, self.seed = fabric, seed
         self.progress = Progress()
+        _keep_freed_memory()
         recipe.setup(network)
         self.objective = fabric.setup_module(_Objective(network, recipe))
         self.optimizers = Optimizers(
@@ -158,6 +159,14 @@ class EpochLoop:
         """Go on from an unfinished `state`, whose weights the network was made with."""
         self.optimizers.restore(state["moments"])
         self.progress = Progress(**state["progress"])
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands freed blocks back to the system until it has seen a larger one freed.
+
+    Each step would then fault its memory in again, which can take as long as the step's arithmetic.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 def _loaded(

@@ -7,10 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from bagwise.nn.network import Network
+from bagwise.nn.self_attention import PyramidPositionEncoding, SelfAttention, TransformerBlock
 
 # A GP has far to go from its prior, and its inducing points must keep up with the encoder. Past
 # the ceiling, its posterior would jitter about and its KL term with it.
 _GP_RATE_FACTOR, _GP_RATE_CEILING = 10, 0.01
+# At the rate that suits the other layers, self-attention saturates within a few steps.
+_TRANSFORMER_RATE_FACTOR = 0.2
+_TRANSFORMER_LAYERS = (SelfAttention, TransformerBlock, PyramidPositionEncoding)
 _LARGEST_GRADIENT = 5.0
 _MOMENTUM = 0.9
 
@@ -22,12 +26,15 @@ class Optimizers:
         self.parameters = list(network.parameters())
         of_gps = [parameter for gp in network.gps for parameter in gp.process.parameters()]
         kernels = [parameter for parameter in self.parameters if muon and parameter.ndim == 4]
-        taken = set(map(id, of_gps + kernels))
+        layers = nn.ModuleList(m for m in network.modules() if isinstance(m, _TRANSFORMER_LAYERS))
+        slow = [parameter for parameter in layers.parameters() if parameter.ndim > 1]
+        taken = set(map(id, of_gps + kernels + slow))
         others = [parameter for parameter in self.parameters if id(parameter) not in taken]
         groups: list[dict[str, Any]] = [
             {"params": [p for p in others if p.ndim > 1], "weight_decay": weight_decay},
             {"params": [p for p in others if p.ndim <= 1]},
             {"params": of_gps, "lr": min(_GP_RATE_FACTOR * rate, _GP_RATE_CEILING)},
+            {"params": slow, "lr": _TRANSFORMER_RATE_FACTOR * rate, "weight_decay": weight_decay},
         ]
         filled = [group for group in groups if group["params"]]
         self.all: list[torch.optim.Optimizer] = [

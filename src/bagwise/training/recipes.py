@@ -128,6 +128,8 @@ class Recipe(ABC, Generic[Batch]):
     def bag_loss(self, network: Network, output: NetworkOutput, targets: Tensor) -> Tensor:
         """The negative ELBO per bag, mean CE + KL / bags; or (1 − α)·CE + α·KL."""
         cross_entropy = output.cross_entropy(targets).mean()
+        if output.pooling_loss:
+            cross_entropy = cross_entropy + output.pooling_loss(targets)
         if self.kl_weight is None:
             return cross_entropy + network.kl() / len(self.data)
         return (1 - self.kl_weight) * cross_entropy + self.kl_weight * network.kl()
@@ -191,7 +193,7 @@ class WholeBagRecipe(Recipe[BagBatch]):
             loaded = (bag[sample] for bag, sample in zip(loaded, samples, strict=True))
             labelled = list(map(InstanceTargets.take, labelled, samples))
         arrays = list(loaded)
-        is_own_copy = self.reads_files and len(arrays) == 1
+        is_own_copy = (self.reads_files or self._is_standardised) and len(arrays) == 1
         return BagBatch(
             torch.from_numpy(arrays[0] if is_own_copy else np.concatenate(arrays)),
             [len(bag) for bag in arrays],

@@ -10,10 +10,12 @@ import numpy as np
 from bagwise.data.dataset import Dataset, Splits
 from bagwise.nn.network import Network
 from bagwise.nn.weights import Weights, load_matching_weights, load_weights
+from bagwise.training.callbacks import current_callback
 from bagwise.training.checkpoint import Checkpoint
 from bagwise.training.devices import Device, has_cores_for_workers, repeatable, seed_torch
 from bagwise.training.fabric import fabric_for
 from bagwise.training.loop import EpochLoop, Progress, Validation
+from bagwise.training.processes import is_first_process
 from bagwise.training.recipes import Recipe
 from bagwise.utils.hashing import cache_key
 from bagwise.utils.parallel import cores, parallel_map
@@ -173,9 +175,12 @@ class Trainer:
                 for _ in track(remaining, f"Network {member + 1} of {len(self.members)}: epochs"):
                     loop.run_epoch()
                     if loop.progress.finished:
+                        states.update(member, loop.state())
+                    else:
+                        states.save_running(member, loop.state)
+                    _report(member, loop.progress)
+                    if loop.progress.finished:
                         break
-                    states.save_running(member, loop.state)
-                states.update(member, loop.state())
 
     def _train_in_workers(self, make_loop: "_MakeLoop", states: "_States", epochs: int) -> None:
         """Worker processes take one epoch at a time, so that this one alone writes."""
@@ -190,6 +195,7 @@ class Trainer:
         for jobs in track(rounds(), "Epochs", total=epochs - done):
             for result in parallel_map(work, jobs, "Networks", prefer="processes", ordered=False):
                 states.update(*result)
+                _report(result[0], states.progress[result[0]])
 
 
 _MakeLoop = Callable[[int, State | None], EpochLoop]
@@ -228,6 +234,11 @@ class _States:
         before, after = self.members[:member], self.members[member + 1 :]
         if self.checkpoint:
             self.checkpoint.save(lambda: {"members": [*before, state(), *after]})
+
+
+def _report(member: int, progress: Progress) -> None:
+    if (callback := current_callback.get()) and is_first_process():
+        callback({"member": member} | progress.history[-1])
 
 
 def _one_epoch(

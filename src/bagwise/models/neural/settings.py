@@ -90,9 +90,9 @@ class AttentionSettings(Settings):
     attention_units: Count = 50
     gated: bool = False
 
-    def _attention(self, width: int) -> pooling.WeightedPooling:
+    def _attention(self, width: int, branches: int = 1) -> pooling.AttentionPooling:
         kind = pooling.GatedAttentionPooling if self.gated else pooling.AttentionPooling
-        return kind(width, self.attention_units)
+        return kind(width, self.attention_units, branches)
 
 
 class KLSettings(Settings):

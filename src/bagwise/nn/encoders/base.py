@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from bagwise.nn.dropout import Dropout
+from bagwise.nn.layers import Linear
 
 
 class Encoded(NamedTuple):
@@ -39,7 +40,7 @@ class FeatureEncoder(Encoder):
         self.width = width or features
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("scale", torch.ones(features))
-        self.hidden = nn.Linear(features, width) if width else None
+        self.hidden = Linear(features, width) if width else None
         self.dropout = Dropout(dropout)
 
     def start_from(self, sample: Tensor) -> None:
