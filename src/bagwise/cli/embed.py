@@ -9,7 +9,13 @@ from bagwise.workflows.options import Columns, Reading
 
 
 def embed(
-    model: Annotated[str, Argument(metavar="MODEL", help="A neural model's file, or `starter`.")],
+    model: Annotated[
+        str,
+        Argument(
+            metavar="MODEL",
+            help="A neural model's file, or `starter`. For slides, also timm/NAME or texture.",
+        ),
+    ],
     data: options.Data,
     output: Annotated[
         Path,
@@ -17,18 +23,23 @@ def embed(
             "--output",
             "-o",
             metavar="FEATURES",
-            help="A .csv or .parquet file, or a new folder for .npy files.",
+            help="A .csv or .parquet file, or a new folder with a file for each bag.",
         ),
     ],
     labels: options.Labels = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A setting of the tiles or encoder. Repeatable."),
+    ] = None,
     *,
     reading: Reading,
     columns: Columns,
 ) -> None:
-    """Write a model's features of each slice as feature bags, for any model to learn from."""
+    """Write a model's features of each slice or tile as feature bags, for any model to take."""
     from bagwise.tasks.registry import task_nouns
     from bagwise.utils.text import counted
     from bagwise.workflows.embed import embed as workflow
+    from bagwise.workflows.inputs.config import parse_settings
 
     with progress():
         done = workflow(
@@ -36,11 +47,13 @@ def embed(
             data,
             output,
             labels=labels,
+            settings=parse_settings(assignments or []),
             reading=reading,
             columns=columns,
         )
     instances = counted(done.instances, task_nouns(done.task).instance)
-    say(f"Bags: {done.bags:,}, with {instances} of {done.features:,} features.")
+    bags = "Slides" if done.task == "tiles" else "Bags"
+    say(f"{bags}: {done.bags:,}, with {instances} of {done.features:,} features.")
     for note in done.notes:
         say(note)
     say(f"Features: {output}")

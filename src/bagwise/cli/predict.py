@@ -26,6 +26,7 @@ def predict(
     """Give each scan a probability, an uncertainty and the slices to look at."""
     from bagwise.utils.text import counted
     from bagwise.workflows.destination import REPORT
+    from bagwise.workflows.predict import GEOJSON
     from bagwise.workflows.predict import predict as workflow
     from bagwise.workflows.results.tables import PREDICTIONS
 
@@ -48,4 +49,6 @@ def predict(
     for note in done.notes:
         say(note)
     say(f"Table:  {output / PREDICTIONS}\nReport: {output / REPORT}")
+    if any(output.glob(f"{GEOJSON}/*.geojson")):
+        say(f"QuPath: {output / GEOJSON}")
     finish(done.run.refused)

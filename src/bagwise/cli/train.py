@@ -34,7 +34,6 @@ def train(
     columns: Columns,
 ) -> None:
     """Train a model from one label per scan. If interrupted, the same command goes on."""
-    from bagwise.tasks.registry import task_nouns
     from bagwise.training.processes import is_first_process
     from bagwise.utils.text import counted
     from bagwise.workflows.inputs.config import training_settings
@@ -61,7 +60,7 @@ def train(
         )
     if not is_first_process():
         return
-    noun = task_nouns(done.data.task.name if done.data.task else None).scan
+    noun = done.data.nouns.scan
     say(f"Trained {done.model.name} on {counted(len(done.data), noun)}.")
     say(f"Labels: {', '.join(done.label_names)}.")
     if done.held_out:

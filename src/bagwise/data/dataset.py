@@ -21,6 +21,7 @@ from bagwise.io.scan import Scan
 from bagwise.io.status import all_refused
 from bagwise.stats.splits import assign_folds, count_patients, link_groups
 from bagwise.tasks.base import Task
+from bagwise.tasks.registry import Nouns, task_nouns
 from bagwise.utils.hashing import cache_key
 from bagwise.utils.parallel import parallel_map
 from bagwise.utils.text import readable_bytes
@@ -179,6 +180,7 @@ class Dataset:
 
     def __repr__(self) -> str:
         kind = f"{self.task.name} scans" if self.task else "feature bags"
+        kind = "slides" if self.nouns.scan == "slide" else kind
         counts = ", ".join(f"{count:,} {name}" for name, count in self.class_counts.items())
         return f"Dataset({len(self):,} {kind}: {counts})"
 
@@ -250,6 +252,12 @@ class Dataset:
                 "free. Choose a neural model, such as att-mil, which reads one bag at a time."
             )
         return self.bags.in_memory()
+
+    @property
+    def nouns(self) -> Nouns:
+        """What to call a bag and an instance. Feature bags with coordinates are slides."""
+        of_tiles = not self.task and len(self) > 0 and layout_of(self.inputs([0])[0]) is not None
+        return task_nouns(self.task.name if self.task else None, of_tiles=of_tiles)
 
     @property
     def positive(self) -> np.ndarray:

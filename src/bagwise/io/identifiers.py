@@ -14,7 +14,8 @@ _PRIVATE_HEADING = re.compile(
 _LONG_NUMBER = re.compile(r"\d{5}")
 _EXTENSION = re.compile(
     r"\.((nii|hdr|img)(\.gz)?|nrrd|nhdr|mh[ad]|dcm|dicom|ima|zip|tar(\.\w+)?|tgz|7z|rar"
-    r"|png|jpe?g|bmp|tiff?|svs|ndpi|btf|scn|mrxs|vsi|czi|npy|h5)$",
+    r"|png|jpe?g|bmp|tiff?|svs|ndpi|btf|scn|mrxs|vsi|czi|bif|vm[su]|svslide|isyntax"
+    r"|npy|h5|hdf5|pth?)$",
     re.I,
 )
 

@@ -391,6 +391,7 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
             spans=layout.spans,
             coordinates=layout.coordinates,
             repairs=layout.repairs,
+            tiles=layout.tiles,
         )
 
     def explain_all(self, bags: Iterable[Bag] | CachedBags) -> Predictions:

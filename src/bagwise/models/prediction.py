@@ -63,7 +63,7 @@ class Prediction:
         sources: The file of each slice of the scan. Empty for a feature bag.
         spans, coordinates, repairs: As in `Instances`. `spans` is None for a feature bag.
         instances: The preprocessed scan with its pictures. None for a feature bag.
-        layout: For a slide's feature bag, where its tiles lie.
+        tiles: For a slide or its feature bag, where its tiles lie.
 
     Example:
         >>> prediction = bagwise.load_model("starter").explain(scan)
@@ -92,7 +92,7 @@ class Prediction:
     coordinates: Mapping[str, np.ndarray] = field(default_factory=dict)
     repairs: Sequence[str] = ()
     instances: Instances | None = None
-    layout: TileLayout | None = None
+    tiles: TileLayout | None = None
 
     def __repr__(self) -> str:
         warning = f", warning={self.warning!r}" if self.warning else ""
@@ -162,7 +162,7 @@ class Prediction:
 
     def on_layout(self, layout: TileLayout | None) -> "Prediction":
         """With the places of a feature bag's tiles, if it has any."""
-        return replace(self, layout=layout, coordinates=layout.coordinates) if layout else self
+        return replace(self, tiles=layout, coordinates=layout.coordinates) if layout else self
 
     def without_pictures(self) -> "Prediction":
         """Without `instances` and `heatmaps`, whose memory would add up over many scans."""
@@ -175,7 +175,9 @@ class Prediction:
             for name, values in self.coordinates.items()
         }
         plain = {"coordinates": coordinates, "prediction": np.asarray(self.prediction).tolist()}
-        left_out = ("label_encoder", "instances", "heatmaps", "layout")
+        # The tiles' corners and size are among the coordinates.
+        plain["tiles"] = self.tiles and {"bounds": self.tiles.bounds}
+        left_out = ("label_encoder", "instances", "heatmaps")
         return {name: value for name, value in vars(self).items() if name not in left_out} | plain
 
     @classmethod
@@ -186,6 +188,10 @@ class Prediction:
             "sources": tuple(state["sources"]),
             "repairs": tuple(state["repairs"]),
         }
+        if tiles := state["tiles"]:
+            x, y, size = (restored["coordinates"][name] for name in ("x", "y", "size"))
+            bounds = tiles["bounds"] and tuple(tiles["bounds"])
+            restored["tiles"] = TileLayout(np.column_stack([x, y]), size[0].item(), bounds)
         return cls(**state | restored, label_encoder=label_encoder)
 
 

@@ -54,6 +54,7 @@ class CheckSummary:
         duplicates: Sets of scans with the same content.
         unmatched_rows: The sheet's rows without a scan: number, name, and the nearest ID.
         label_error: Why `train` would reject these labels, if it would.
+        of_tiles: Whether these are feature bags with coordinates, which are slides.
     """
 
     scans: Sequence[CheckedScan]
@@ -66,13 +67,14 @@ class CheckSummary:
     unmatched_rows: Sequence[tuple[int, str, str | None]]
     notes: list[str]
     label_error: str | None = None
+    of_tiles: bool = False
 
     def __repr__(self) -> str:
         return f"CheckSummary({self.headline})"
 
     @property
     def noun(self) -> str:
-        return task_nouns(self.task).scan
+        return task_nouns(self.task, of_tiles=self.of_tiles).scan
 
     @property
     def headline(self) -> str:

@@ -19,17 +19,17 @@ def listed(parts: Iterable[str]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
-def cohort_phrase(classes: Mapping[str, int], patients: int | None) -> str:
+def cohort_phrase(classes: Mapping[str, int], patients: int | None, noun: str = "scan") -> str:
     """`82 scans (36 positive, 46 negative) of 80 patients`."""
     counts = ", ".join(f"{count:,} {name}" for name, count in classes.items())
     of_patients = f" of {counted(patients, 'patient')}" if patients else ""
-    return f"{counted(sum(classes.values()), 'scan')} ({counts}){of_patients}"
+    return f"{counted(sum(classes.values()), noun)} ({counts}){of_patients}"
 
 
-def exclusions_sentence(excluded: Mapping[str, int]) -> str:
+def exclusions_sentence(excluded: Mapping[str, int], noun: str = "scan") -> str:
     """`excluded` counts scans by a reason that can follow "3 scans", such as "without a label"."""
-    reasons = [f"{counted(count, 'scan')} {reason}" for reason, count in excluded.items() if count]
-    return f"We excluded {listed(reasons)}." if reasons else "No scan was excluded."
+    reasons = [f"{counted(count, noun)} {reason}" for reason, count in excluded.items() if count]
+    return f"We excluded {listed(reasons)}." if reasons else f"No {noun} was excluded."
 
 
 def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:

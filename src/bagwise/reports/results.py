@@ -119,6 +119,7 @@ class ModelInfo:
     Attributes:
         thresholds: One per output. Empty in a comparison whose folds chose different ones.
         versions, run_versions: Of the software that trained the model, and that ran it here.
+        of_tiles: Whether it scored feature bags with coordinates, which are slides.
     """
 
     name: str
@@ -129,6 +130,7 @@ class ModelInfo:
     versions: Mapping[str, str] = field(default_factory=dict)
     run_versions: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    of_tiles: bool = False
 
     def __repr__(self) -> str:
         return f"ModelInfo({self.name!r}, task={self.task!r}, threshold={self.threshold})"
@@ -165,7 +167,7 @@ class ModelInfo:
 
     @property
     def nouns(self) -> Nouns:
-        return task_nouns(self.task)
+        return task_nouns(self.task, of_tiles=self.of_tiles)
 
     def probabilities_of(self, scan: ScanResult) -> dict[str, float]:
         """By class or label, where the model has several outputs."""

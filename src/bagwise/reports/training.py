@@ -38,6 +38,7 @@ class TrainingSummary:
         held_out_classes: The names of its class numbers.
         calibrated: Whether the probabilities were calibrated on those scans.
         threshold: The probability from which a scan is positive, where one decides.
+        noun: What to call a scan, such as "slide".
     """
 
     model: str
@@ -54,6 +55,7 @@ class TrainingSummary:
     held_out_classes: Sequence[str] = ("negative", "positive")
     calibrated: bool = False
     threshold: float | None = 0.5
+    noun: str = "scan"
 
 
 def write_training_report(path: PathLike, summary: TrainingSummary) -> None:
@@ -99,24 +101,23 @@ def learning_chart(history: History, label: str) -> Markup | None:
 
 
 def methods_paragraph(summary: TrainingSummary) -> str:
-    cohort = methods.cohort_phrase(summary.classes, summary.patients)
+    cohort = methods.cohort_phrase(summary.classes, summary.patients, summary.noun)
     task = f" for the {summary.task} task" if summary.task else ""
     settings = methods.settings_phrase(summary.settings)
     sentences = [
         f"We trained the multiple-instance model {summary.model}{task} on {cohort}, "
-        "with scan-level labels only.",
-        methods.exclusions_sentence(summary.excluded),
+        f"with {summary.noun}-level labels only.",
+        methods.exclusions_sentence(summary.excluded, summary.noun),
         f"The settings were {settings}." if settings else "",
     ]
     if summary.held_out:
-        level = "patient" if summary.patients else "scan"
-        sentences.append(
-            f"Validation used {counted(summary.held_out.count, 'held-out scan')}, split by {level}."
-        )
+        level = "patient" if summary.patients else summary.noun
+        count = counted(summary.held_out.count, f"held-out {summary.noun}")
+        sentences.append(f"Validation used {count}, split by {level}.")
         if summary.held_out.indeterminate:
             sentences.append(methods.INDETERMINATE)
     sentences.append(
-        "Probabilities were calibrated on the held-out scans."
+        f"Probabilities were calibrated on the held-out {summary.noun}s."
         if summary.calibrated
         else "Probabilities were not calibrated."
     )

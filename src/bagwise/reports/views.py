@@ -41,7 +41,7 @@ class Picture(NamedTuple):
 
 def view_files(
     stem: str,
-    scan: Scan,
+    scan: Scan | None,
     instances: Instances,
     scores: np.ndarray,
     overlays: np.ndarray | None,
@@ -61,9 +61,9 @@ def view_files(
         "outlines": [] if masks is None else [_outlines(mask) for mask in masks],
         "scores": _rounded(instances.picture_scores(scores)),
         "slices": slices.tolist(),
-        "sources": [scan.sources[number] for number in slices],
+        "sources": [scan.sources[number] if scan else "" for number in slices],
         "top": nearest_pictures(instances, top_slices),
-        "oriented": scan.oriented,
+        "oriented": bool(scan and scan.oriented),
         "colour": pictures.ndim == 4,
     }
     return {

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from bagwise.errors import RefusedScanError
+from bagwise.io.features.layout import TileLayout
 from bagwise.io.labels.conventions import SheetConventions
 from bagwise.io.memory import within_memory
 from bagwise.io.preference import SeriesPreference
@@ -37,6 +38,7 @@ class Instances:
         out_of_scope: The scan does not show the task's anatomy, so a positive result could not
             be trusted either.
         digested: What a model knows a training scan by, if that is not `data`.
+        tiles: Where the instances lie, if they are a slide's tiles.
     """
 
     data: np.ndarray
@@ -48,6 +50,7 @@ class Instances:
     warning: str | None = None
     out_of_scope: bool = False
     digested: np.ndarray | None = None
+    tiles: TileLayout | None = None
 
     @property
     def bag(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The table of tasks."""
 
 import importlib
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ _BUILT_IN = {
     "femur": "femur.task",
 }
 DEFAULT_TASK = "ct"
+_SCAN = re.compile(r"(?<![^ ])([Ss])can(?=s?[.,:]?(?:$| (?!\d)))")
 
 
 def task_names() -> list[str]:
@@ -38,9 +40,21 @@ class Nouns(NamedTuple):
     instance: str
     picture: str
 
+    def worded(self, sentence: str) -> str:
+        """A note from code that knows no task, with slides called slides. IDs stay as they are."""
+        if self.scan != "slide":
+            return sentence
+        return _SCAN.sub(lambda word: f"{word[1]}lide", sentence)
 
-def task_nouns(name: str | None) -> Nouns:
-    """A task's nouns, or those of feature bags. Results open even if their task is not imported."""
+
+def task_nouns(name: str | None, *, of_tiles: bool = False) -> Nouns:
+    """A task's nouns, or those of feature bags. Results open even if their task is not imported.
+
+    Args:
+        of_tiles: Whether the feature bags have coordinates, which makes them slides.
+    """
+    if name is None and of_tiles:
+        return Nouns("slide", "tile", "tile")
     if name is None:
         return Nouns("bag", "instance", "instance")
     kind = task_class(name) if name in task_names() else Task

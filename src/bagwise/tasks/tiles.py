@@ -1,15 +1,19 @@
 """Histopathology: an RGB image is a bag of its tiles that hold tissue."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Self
 
 import cv2
 import numpy as np
+from PIL import Image
 from pydantic import Field
 
 from bagwise.errors import RefusedScanError
+from bagwise.io.features.layout import TileLayout
 from bagwise.io.scan import Scan
+from bagwise.io.slides.pixels import Level
 from bagwise.io.slides.slide import Slide, read_slides
 from bagwise.tasks.base import Instances, Task
 from bagwise.tasks.grid import covering_starts
@@ -17,13 +21,36 @@ from bagwise.utils.files import PathLike
 
 _OVERVIEW = 1024
 _OVERLAY = 256
+_GLASS_AND_TISSUE = np.array([[250, 250, 250], [205, 195, 215]], np.uint8)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SlideTiles(Instances):
-    """`grid` holds each tile's number at its place on the slide, and -1 for background."""
+    """The one picture is the whole slide, and the heat map shows each tile's score on it."""
 
-    grid: np.ndarray
+    tiles: TileLayout
+
+    @classmethod
+    def on(cls, tiles: TileLayout, overview: np.ndarray, data: np.ndarray) -> Self:
+        spans = np.tile([0, 1], (len(tiles.corners), 1))
+        return cls(
+            data=data,
+            spans=spans,
+            pictures=overview[None],
+            coordinates=tiles.coordinates,
+            tiles=tiles,
+        )
+
+    @classmethod
+    def of_features(cls, tiles: TileLayout) -> Self:
+        """For showing a feature bag: on its slide's thumbnail, or else on its tissue's shape."""
+        nothing = np.zeros((len(tiles.corners), 0), np.float32)
+        with suppress(OSError, ValueError, Image.DecompressionBombError):
+            if tiles.thumbnail:
+                with Image.open(tiles.thumbnail) as thumbnail:
+                    return cls.on(tiles, np.asarray(thumbnail.convert("RGB")), nothing)
+        is_tissue = painted(tiles, np.ones(len(nothing)), _OVERVIEW) > 0
+        return cls.on(tiles, _GLASS_AND_TISSUE[is_tissue.astype(np.uint8)], nothing)
 
     def picture_scores(self, scores: np.ndarray) -> np.ndarray:
         return scores.max(keepdims=True)
@@ -32,9 +59,27 @@ class SlideTiles(Instances):
         return np.zeros(1, int)
 
     def overlays(self, scores: np.ndarray, heatmaps: np.ndarray | None) -> np.ndarray:
-        """Each tile's score, repeated so that it stays a square when it is stretched."""
-        repeats = max(1, _OVERLAY // max(self.grid.shape))
-        return np.append(scores, 0)[self.grid].repeat(repeats, 0).repeat(repeats, 1)[None]
+        return painted(self.tiles, scores, _OVERLAY)[None]
+
+
+def painted(tiles: TileLayout, values: np.ndarray, side: int) -> np.ndarray:
+    """`tiles.area` as a picture of at most `side` pixels, which is 0 where there is no tile.
+
+    Where tiles share a pixel the highest value shows, so that a small focus is never averaged away.
+    """
+    left, top, *extent = tiles.area
+    per_tile = side * tiles.size / max(extent)
+    # A whole number of pixels per tile keeps the squares equal.
+    per_tile = per_tile // 1 or per_tile
+    shape = np.maximum(1, np.rint(np.array(extent) * per_tile / tiles.size)).astype(int)
+    scale, near = shape / np.array(extent), tiles.corners - np.array([left, top])
+    starts = np.rint(near * scale).astype(int).clip(0, shape - 1)
+    stops = np.maximum(starts + 1, np.rint((near + tiles.size) * scale).astype(int))
+    picture, order = np.zeros(shape[::-1], values.dtype), np.argsort(values, kind="stable")
+    boxes = np.hstack([starts, stops])[order].tolist()
+    for (x0, y0, x1, y1), value in zip(boxes, values[order].tolist(), strict=True):
+        picture[y0:y1, x0:x1] = value
+    return picture
 
 
 class Tiles(Task):
@@ -87,6 +132,10 @@ class Tiles(Task):
         return "The tiles task needs an RGB image. Read it with bagwise.read_slides."
 
     def transform(self, scan: Scan) -> SlideTiles:
+        return self.encoded(scan, np.asarray)
+
+    def encoded(self, scan: Scan, encode: Callable[[np.ndarray], np.ndarray]) -> SlideTiles:
+        """`transform`, but each row of tiles is kept only as `encode` gives it."""
         if scan.refusal or not isinstance(scan, Slide):
             raise RefusedScanError(self.header_refusal(scan))
         side = float(self.tile_size)
@@ -97,49 +146,45 @@ class Tiles(Task):
                 f"The image of {scan.shape[1]} x {scan.shape[0]} pixels is smaller than a tile "
                 f"of {side:.0f}. Train with a smaller tile_size."
             )
-        with scan.level(shrink=side / self.image_size) as (shape, bands, _):
-            return self._tile(bands, shape, side, scale=scan.shape[1] / shape[1])
+        with scan.level(shrink=side / self.image_size) as level:
+            return self._tile(scan, level, side, encode)
 
     def _tile(
-        self, bands: Iterable[np.ndarray], shape: tuple[int, int], side: float, *, scale: float
+        self, slide: Slide, level: Level, side: float, encode: Callable[[np.ndarray], np.ndarray]
     ) -> SlideTiles:
-        """Cut a level whose pixels are `scale` times those of the full image."""
+        shape, scale = level.shape, slide.shape[1] / level.shape[1]
         step = max(1, min(round(side / scale), *shape))
         tops, lefts = (covering_starts(length, step) for length in shape)
-        grid = np.full((len(tops), len(lefts)), -1)
+        is_tissue = np.zeros((len(tops), len(lefts)), bool)
         size, count = self.image_size, 0
         # A bytearray grows in place, where joining a list of tiles would double the memory.
         data = bytearray()
         shrink = max(1, max(shape) / _OVERVIEW)
         overview = np.zeros((*(round(length / shrink) or 1 for length in shape), 3), np.uint8)
-        for row, strip in enumerate(_strips(bands, tops.tolist(), step)):
+        for row, strip in enumerate(_strips(level.bands, tops.tolist(), step)):
             tiles = np.stack([_resized(strip[:, x : x + step], size, size) for x in lefts])
             kept = np.flatnonzero(tissue_share(tiles) >= self.min_tissue)
-            grid[row, kept] = count + np.arange(len(kept))
+            is_tissue[row, kept] = True
             count += len(kept)
             if count > self.max_tiles:
                 raise RefusedScanError(
                     f"It has more than {self.max_tiles:,} tiles of tissue. "
-                    "Train with a larger tile_size or max_tiles."
+                    "Set a larger tile_size or max_tiles."
                 )
-            data += tiles[kept].transpose(0, 3, 1, 2).tobytes()
+            if len(kept):
+                instances = encode(tiles[kept].transpose(0, 3, 1, 2))
+                data += instances.tobytes()
             shown = overview[round(tops[row] / shrink) : round((tops[row] + step) / shrink)]
             if len(shown):
                 shown[:] = _resized(strip, *shown.shape[:2])
         if not count:
             raise RefusedScanError("No tissue was found. The image is blank, or too pale.")
-        rows, columns = np.nonzero(grid >= 0)
-        return SlideTiles(
-            data=np.frombuffer(data, np.uint8).reshape(count, 3, size, size),
-            spans=np.tile([0, 1], (count, 1)),
-            pictures=overview[None],
-            coordinates={
-                "x": np.rint(lefts[columns] * scale).astype(int),
-                "y": np.rint(tops[rows] * scale).astype(int),
-                "size": np.full(count, round(step * scale)),
-            },
-            grid=grid,
-        )
+        rows, columns = np.nonzero(is_tissue)
+        corners = np.rint(np.column_stack([lefts[columns], tops[rows]]) * scale) + slide.origin
+        bounds = (*slide.origin, slide.shape[1], slide.shape[0])
+        layout = TileLayout(corners.astype(np.int32), round(step * scale), bounds)
+        bag = np.frombuffer(data, instances.dtype).reshape(count, *instances.shape[1:])
+        return SlideTiles.on(layout, overview, bag)
 
 
 def tissue_share(tiles: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from bagwise.reports.check import CheckedScan, CheckSummary, write_check_report
 from bagwise.reports.pictures import data_uri
 from bagwise.stats.splits import count_patients
 from bagwise.tasks.base import Task
-from bagwise.tasks.registry import DEFAULT_TASK, task_class, task_named_by
+from bagwise.tasks.registry import DEFAULT_TASK, task_class, task_named_by, task_nouns
 from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import cluster, parallel_map
 from bagwise.utils.text import some_of
@@ -90,7 +90,8 @@ def check(
     summary = _summary(bags, identities, joined, inspections, task, notes)
     if joined is not None:
         summary = _with_training_notes(summary, bags, joined, inspections)
-    summary.notes.extend(destination.notes)
+    nouns = task_nouns(task, of_tiles=summary.of_tiles)
+    summary.notes[:] = [*map(nouns.worded, summary.notes), *destination.notes]
     rows = (
         (s.id, s.status, s.slices, s.series, s.label, s.note, s.thickness, s.tilt)
         for s in summary.scans
@@ -180,6 +181,7 @@ def _summary(
         duplicates=[[scans[bag] for bag in same] for same in copies],
         unmatched_rows=[(r.row, r.name or "(blank or not shown)", r.near) for r in unmatched],
         notes=notes,
+        of_tiles=isinstance(bags, FeatureBags) and bags.are_tiles,
     )
 
 

@@ -10,10 +10,12 @@ from bagwise.io.link_table import LINK_TABLE, write_link_table
 from bagwise.models.base import BagClassifier
 from bagwise.models.model_file import load_model
 from bagwise.models.prediction import Prediction
+from bagwise.reports.geojson import geojson_names, tiles_geojson
 from bagwise.reports.prediction import write_prediction_report
 from bagwise.reports.results import ScanResult
-from bagwise.utils.files import PathLike, remove_abandoned
+from bagwise.utils.files import PathLike, remove_abandoned, write_atomically
 from bagwise.utils.parallel import cluster, parallel_map
+from bagwise.utils.progress import track
 from bagwise.utils.text import counted
 from bagwise.workflows.destination import REPORT, Destination
 from bagwise.workflows.inputs.data import read_data, reading_for
@@ -29,6 +31,7 @@ from bagwise.workflows.results.journal import Journal, open_journal
 from bagwise.workflows.results.predictor import SUBFOLDERS, Job, Predictor, batches
 from bagwise.workflows.results.tables import PREDICTIONS
 
+GEOJSON = "geojson"
 _REASONS_SHOWN = 5
 
 
@@ -69,7 +72,7 @@ def predict(
         ScanResult('study-001', positive, probability=0.981, top_slices=[19, 18, 20])
     """
     inputs = [data] if isinstance(model, BagClassifier) else [data, model]
-    destination = results_destination(output, inputs=inputs, subfolders=SUBFOLDERS)
+    destination = results_destination(output, inputs=inputs, subfolders=[*SUBFOLDERS, GEOJSON])
     fitted = model if isinstance(model, BagClassifier) else load_model(model)
     predictor = Predictor(fitted, pictures=pictures, dicom=dicom)
     # A cluster's workers have working folders of their own.
@@ -90,14 +93,19 @@ def predict(
         with cluster(scheduler):
             by_key |= _score(waiting, predictor, journal, destination)
         scans = {job.identity.id: replace(by_key[job.key], **vars(job.identity)) for job in jobs}
-        results = Results(destination.folder, predictor.info, scans)
+        of_tiles = isinstance(bags, FeatureBags) and bags.are_tiles
+        results = Results(destination.folder, replace(predictor.info, of_tiles=of_tiles), scans)
         _keep_earlier_results(results)
-        notes += _remarks(results)
+        notes = list(map(results.model.nouns.worded, [*notes, *_remarks(results)]))
         with destination.staged(last=PREDICTIONS) as stage:
             _write(stage, results, notes, journal)
+            drawn = {path.name for path in stage.glob(f"{GEOJSON}/*")}
             if predictor.info.task:
                 write_data_path(stage, data, reading_for(reading, fitted))
         _sweep(destination, journal, set(by_key))
+        for path in destination.folder.glob(f"{GEOJSON}/*"):
+            if path.name not in drawn:
+                destination.discard(f"{GEOJSON}/{path.name}")
     return PredictSummary(results, resumed, notes)
 
 
@@ -159,14 +167,23 @@ def _write(stage: Path, results: Results, notes: Sequence[str], journal: Journal
 
     write_results(stage, results, prediction_of)
     write_link_table(stage / LINK_TABLE, scans)
+    if model.nouns.scan == "slide":
+        for scan, name in track(_geojson_files(results), "Writing GeoJSON"):
+            if (prediction := prediction_of(scan)).tiles:
+                write_atomically(stage / GEOJSON / name, tiles_geojson(prediction))
     write_prediction_report(
         stage / REPORT,
         scans,
         model,
         folder=results.folder,
-        notes=[*notes, *model.notes],
+        notes=[*notes, *map(model.nouns.worded, model.notes)],
         scores_of=lambda scan: prediction_of(results.scans[scan]).slice_scores,
     )
+
+
+def _geojson_files(results: Results) -> list[tuple[ScanResult, str]]:
+    pairs = zip(results.scans.values(), geojson_names(list(results.scans)), strict=True)
+    return [(scan, name) for scan, name in pairs if scan.status != "refused"]
 
 
 def _sweep(destination: Destination, journal: Journal, keys: set[str]) -> None:

@@ -82,6 +82,7 @@ def train(
     dataset, joined = training_dataset(estimator, bags, joined)
     with estimator.fitting(dataset):
         held_out, notes = _held_out(estimator, dataset), [*joined.notes, *estimator.notes_]
+        notes = list(map(dataset.nouns.worded, notes))
         training = Training(estimator, dataset, joined.names, held_out, notes, report)
         if is_first_process():
             with destination.staged() as stage:
@@ -123,6 +124,7 @@ def _write_report(path: Path, training: Training, unlabelled: int) -> None:
     summary = TrainingSummary(
         model=model.name,
         task=task.name if task else None,
+        noun="slide" if data.nouns.scan == "slide" else "scan",
         settings=model.state()["settings"] | (task.readable_settings() if task else {}),
         versions=model.versions_,
         classes=dict(sorted(_class_counts(data).items())),

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -97,21 +96,21 @@ def write_bags(
     path = Path(path)
     check_destination(path)
     columns = dict(columns or {})
-    if slices:
-        columns[SLICE_COUNT] = [str(scan.n_slices) for scan in slices]
     if not path.suffix:
         check_file_names(ids)
         with writing_to(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with TemporaryDirectory(dir=path.parent, prefix=".") as temporary:
                 root = Path(temporary) / "bags"
-                for name, bag, scan in zip_longest(ids, bags, slices or ()):
-                    write_bag(root, name, bag, scan)
-                write_columns(root, ids, columns)
+                for name, bag in zip(ids, bags, strict=True):
+                    write_bag(root, name, bag)
+                write_columns(root, ids, columns, slices or ())
                 root.replace(path)
         return
     from bagwise.io.features.sources import write_long_table
 
+    if slices:
+        columns[SLICE_COUNT] = [str(scan.n_slices) for scan in slices]
     text = {"bag": ids, **columns}
     write_long_table(path, text, bags, slices or (), parquet=path.suffix.lower() in _PARQUET)
 

@@ -13,6 +13,7 @@ _COMPANIONS |= {".lock", ".log", ".yaml", ".yml"}
 # CLAM saves each bag twice, and trains on the first kind, which is the quicker to read.
 _CLAM = ("pt_files", "h5_files")
 _TRIDENT = re.compile(r"[\d.]+x_\d+px(_\d+px_overlap)?")
+_IN_THE_ROOT = ("bags.csv", "labels", "coords", "patches", "thumbnails")
 _MOST_FOLDERS_TRIED = 32
 
 
@@ -32,6 +33,9 @@ def root_of(file: Path) -> Path | None:
     root = file.parent
     while _holds_features(root) or root.name in _CLAM:
         root = root.parent
+        # The root itself may be called `features`.
+        if any((root / name).exists() for name in _IN_THE_ROOT):
+            break
     return None if root == file.parent else root
 
 

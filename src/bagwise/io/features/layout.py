@@ -12,7 +12,7 @@ from bagwise.errors import BagwiseError
 Bounds = tuple[int, int, int, int]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TileLayout:
     """The places of a slide's tiles, in pixels of its finest level.
 
@@ -49,12 +49,23 @@ class TileLayout:
         sides = ("bounds_x", "bounds_y", "level0_width", "level0_height")
         left, top, width, height = (int(_number(stated, name)) for name in sides)
         bounds = (left, top, width, height) if width and height else None
-        return cls(corners, round(size) if is_whole else size, bounds, bounds and thumbnail)
+        return cls(corners, max(1, round(size)) if is_whole else size, bounds, bounds and thumbnail)
+
+    def __repr__(self) -> str:
+        return f"TileLayout({len(self.corners):,} tiles of {self.size:g} pixels)"
 
     def attributes(self) -> dict[str, float]:
         """What `of` reads back, under TRIDENT's names where it has them."""
         sides = ("bounds_x", "bounds_y", "level0_width", "level0_height")
         return {"patch_size_level0": self.size, **dict(zip(sides, self.bounds or (), strict=False))}
+
+    @property
+    def area(self) -> tuple[float, float, float, float]:
+        """`bounds`; or without them the least such rectangle around the tiles."""
+        if self.bounds:
+            return self.bounds
+        (left, top), (right, bottom) = (f(self.corners, axis=0).tolist() for f in (np.min, np.max))
+        return left, top, right - left + self.size, bottom - top + self.size
 
     @property
     def coordinates(self) -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ from zipfile import BadZipFile
 import numpy as np
 from PIL import BmpImagePlugin, Image, ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
-from bagwise.errors import RefusedScanError, import_extra
+from bagwise.errors import RefusedScanError
 
 ORDINARY_PIXELS = 80_000_000
 """Up to this many are decoded at once by Pillow, at 4 bytes each."""
@@ -47,11 +47,15 @@ _FORMATS = (
 
 
 class Level(NamedTuple):
-    """An image at one resolution. `bands` are its consecutive rows, as `(rows, columns, 3)`."""
+    """An image at one resolution. `bands` are its consecutive rows, as `(rows, columns, 3)`.
+
+    `origin` is its left and top on the glass slide, in pixels of the full image.
+    """
 
     shape: tuple[int, int]
     bands: Iterator[np.ndarray]
     microns: float | None = None
+    origin: tuple[int, int] = (0, 0)
 
 
 @contextmanager
@@ -63,8 +67,10 @@ def open_level(file: IO[bytes], shrink: float = 1) -> Iterator[Level]:
     is_tiff = file.read(4).startswith(tuple(TiffImagePlugin.PREFIXES))
     image = _open(file, (TiffImagePlugin.TiffImageFile,) if is_tiff else _FORMATS)
     if is_tiff and not _is_ordinary_tiff(image):
+        from tifffile import TiffFile
+
         file.seek(0)
-        with import_extra("tifffile", extra="slides").TiffFile(file, name="slide.tif") as tiff:
+        with TiffFile(file, name="slide.tif") as tiff:
             yield _tiff_level(tiff, shrink)
     elif image is None:
         raise RefusedScanError(f"It is not a PNG, JPEG, BMP or TIFF image. {_RETILE}")
@@ -72,11 +78,12 @@ def open_level(file: IO[bytes], shrink: float = 1) -> Iterator[Level]:
         yield _whole_level(image, file, shrink)
 
 
-def unread_format(name: str) -> str:
-    return (
-        f"It is a slide in the {name} format, which is not read: its first picture may be only an "
-        "overview. Export it from its viewer as a tiled 8-bit RGB TIFF."
-    )
+class NeedsOpenSlideError(RefusedScanError):
+    """A TIFF that only OpenSlide reads rightly. The message says what kind it is."""
+
+    def __init__(self, message: str, *, has_overview: bool = False) -> None:
+        super().__init__(message)
+        self.has_overview = has_overview
 
 
 def _open(file: IO[bytes], formats: tuple[Any, ...]) -> ImageFile.ImageFile | None:
@@ -103,9 +110,9 @@ def _whole_level(image: Any, file: IO[bytes], shrink: float) -> Level:
         raise RefusedScanError(f"It is a grey image of more than 8 bits. {_RETILE}")
     pixels = image.width * image.height
     if pixels > ORDINARY_PIXELS and _is_plain_png(image):
-        _check_pixels(pixels, MOST_PIXELS)
-        return Level((image.height, image.width), map(_on_glass, _png_bands(image, file)))
-    _check_pixels(pixels, MOST_PIXELS_AT_ONCE)
+        check_pixels(pixels, MOST_PIXELS)
+        return Level((image.height, image.width), map(on_glass, _png_bands(image, file)))
+    check_pixels(pixels, MOST_PIXELS_AT_ONCE)
     microns = None
     if image.format == "TIFF":
         microns = _microns(*map(image.tag_v2.get, (270, 282, 296)))
@@ -118,7 +125,7 @@ def _whole_bands(image: Image.Image) -> Iterator[np.ndarray]:
     height = max(1, _BAND_BYTES // (4 * image.width))
     for top in range(0, image.height, height):
         band = image.crop((0, top, image.width, min(top + height, image.height)))
-        yield _on_glass(np.asarray(band.convert("RGBA" if band.has_transparency_data else "RGB")))
+        yield on_glass(np.asarray(band.convert("RGBA" if band.has_transparency_data else "RGB")))
 
 
 def _is_plain_png(image: Any) -> bool:
@@ -159,12 +166,13 @@ def _png_data(file: IO[bytes], start: int) -> Iterator[bytes]:
 
 def _tiff_level(tiff: Any, shrink: float) -> Level:
     if tiff.is_scn or tiff.is_bif:
-        raise RefusedScanError(unread_format("Leica SCN" if tiff.is_scn else "Ventana BIF"))
+        vendor = "Leica SCN" if tiff.is_scn else "Ventana BIF"
+        raise NeedsOpenSlideError(f"It is a slide in the {vendor} format.", has_overview=True)
     series = tiff.series[0]
     if series.axes not in ("YXS", "YX"):
         raise RefusedScanError(f"It is a stack, or has separate colour planes. {_RETILE}")
     full = series.keyframe
-    _check_pixels(full.imagelength * full.imagewidth, MOST_PIXELS)
+    check_pixels(full.imagelength * full.imagewidth, MOST_PIXELS)
     if max(np.add(full.dataoffsets, full.databytecounts)) > tiff.filehandle.size:
         raise EOFError
     pages = [level.keyframe for level in series.levels]
@@ -174,15 +182,17 @@ def _tiff_level(tiff: Any, shrink: float) -> Level:
     decoded_as_rgb = colours == "RGB" or (
         colours == "YCBCR" and page.compression.name in _YCBCR_DECODERS
     )
+    if page.dtype == np.uint8 and colours == "YCBCR" and page.is_tiled and not decoded_as_rgb:
+        raise NeedsOpenSlideError(f"Its pixels are {colours}.")
     if page.dtype != np.uint8 or not (decoded_as_rgb or colours == "MINISBLACK"):
         raise RefusedScanError(f"Its pixels are {page.dtype} {colours}. {_RETILE}")
     if page.is_contiguous and not page.is_tiled:
         bands = _raw_bands(page)
     else:
-        _check_pixels(page.chunks[0] * max(page.chunks[1], page.imagewidth), MOST_PIXELS_AT_ONCE)
+        check_pixels(page.chunks[0] * max(page.chunks[1], page.imagewidth), MOST_PIXELS_AT_ONCE)
         bands = _decoded_bands(page)
     microns = _microns(*map(full.tags.valueof, (270, 282, 296)))
-    return Level((page.imagelength, page.imagewidth), map(_on_glass, bands), microns)
+    return Level((page.imagelength, page.imagewidth), map(on_glass, bands), microns)
 
 
 def _raw_bands(page: Any) -> Iterator[np.ndarray]:
@@ -208,10 +218,10 @@ def _decoded_bands(page: Any) -> Iterator[np.ndarray]:
             yield band
 
 
-def _on_glass(band: np.ndarray) -> np.ndarray:
+def on_glass(band: np.ndarray) -> np.ndarray:
     """As RGB, white where it was transparent."""
-    if band.shape[2] == 3:
-        return band
+    if band.shape[2] == 3 or (band.shape[2] == 4 and band[..., 3].min() == 255):
+        return band[..., :3]
     image = Image.fromarray(band[..., 0] if band.shape[2] == 1 else band).convert("RGBA")
     return np.asarray(Image.alpha_composite(Image.new("RGBA", image.size, "white"), image))[..., :3]
 
@@ -230,10 +240,14 @@ def _microns(description: object, resolution: Any, unit: int | None) -> float | 
     else:
         pixels, units = resolution if isinstance(resolution, tuple) else (resolution or 0, 1)
         size = {2: 25_400, 3: 10_000}.get(unit or 2, 0) * units / float(pixels or np.inf)
+    return plausible_microns(size)
+
+
+def plausible_microns(size: float) -> float | None:
     return size if 0.05 <= size <= 10 else None
 
 
-def _check_pixels(count: int, limit: int) -> None:
+def check_pixels(count: int, limit: int) -> None:
     if count > limit:
         raise RefusedScanError(
             f"It needs {count:,} pixels decoded, and the limit is {limit:,}. {_RETILE}"

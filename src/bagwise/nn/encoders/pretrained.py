@@ -17,19 +17,22 @@ class PretrainedEncoder(ImageEncoder):
 
     Args:
         weights: A local file; else the model's own are downloaded, unless `pretrained` is off.
+        options: For `timm.create_model`.
     """
 
     # Its dropout draws from the global generator, which threads would reach in any order.
     shares_out_chunks = False
 
-    def __init__(self, name: str, *, pretrained: bool, weights: str | None = None) -> None:
+    def __init__(
+        self, name: str, *, pretrained: bool, weights: str | None = None, **options: Any
+    ) -> None:
         timm = import_extra("timm", extra="timm")
         try:
             model = timm.create_model(
                 name.removeprefix(PREFIX),
                 pretrained=pretrained,
                 pretrained_cfg_overlay={"file": weights} if weights else None,
-                num_classes=0,
+                **options | {"num_classes": 0},
             )
         except Exception as error:
             raise BagwiseError(
@@ -38,6 +41,7 @@ class PretrainedEncoder(ImageEncoder):
             ) from error
         width = getattr(model, "head_hidden_size", model.num_features)
         super().__init__(_Prepared(model), nn.Identity(), width, stored_pixels=2**20)
+        self.image_size: int = model.pretrained_cfg["input_size"][-1]
 
     def start_from(self, sample: Tensor) -> None:
         pass

@@ -88,10 +88,18 @@ class Predictor:
             return [self._score_scan(jobs[0].key, scan)]
         by_instance = self.model.explain_all(job.bag for job in jobs)
         predictions = map(Prediction.on_slices, by_instance, (job.slices for job in jobs))
-        return [
-            (ScanResult.of(job.identity.id, job.key, prediction, None), prediction, {})
-            for job, prediction in zip(jobs, predictions, strict=True)
-        ]
+        return list(map(self._scored_bag, jobs, predictions))
+
+    def _scored_bag(self, job: Job, prediction: Prediction) -> Scored:
+        result = ScanResult.of(job.identity.id, job.key, prediction, None)
+        if not (self.pictures and prediction.tiles):
+            return result, prediction, {}
+        from bagwise.tasks.tiles import SlideTiles
+
+        slide, scores = SlideTiles.of_features(prediction.tiles), prediction.scores
+        overlays = slide.overlays(scores, None)
+        files = view_files(f"pictures/{job.key}", None, slide, scores, overlays, result.top_slices)
+        return replace(result, files=list(files)), prediction, files
 
     def _score_scan(self, key: str, scan: Scan, replaces: "Sequence[Dataset]" = ()) -> Scored:
         try:
