@@ -84,6 +84,8 @@ def write_training_report(path: PathLike, summary: TrainingSummary) -> None:
 @styled
 def learning_chart(history: History, label: str) -> Markup | None:
     """A line for each member of an ensemble; None if nothing of the kind was recorded."""
+    if not history:
+        return None
     axes = new_axes("Epoch", label, size=(6, 3.3))
     lines = {}
     for epochs in _by_member(history).values():
