@@ -10,7 +10,7 @@ from pydicom.sr.coding import Code
 
 from bagwise import BagwiseError
 from bagwise.data.labels import MultilabelEncoder
-from bagwise.reports.dicom import KeySlice, dicom_objects
+from bagwise.reports.dicom.objects import KeySlice, dicom_objects
 from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.synthetic import heads
 from bagwise.workflows.predict import predict

@@ -29,7 +29,7 @@ def write_slides(folder, seed):
 )
 def test_the_tables_are_equal(task, write, settings, column, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("bagwise.reports.comparison._charts", lambda *_: {})
+    monkeypatch.setattr("bagwise.reports.comparison.report._charts", lambda *_: {})
     for seed, name in enumerate(["old", "new"]):
         rows = [f"{id_},{label}\n" for id_, label in write(tmp_path / name, seed).items()]
         (tmp_path / f"{name}.csv").write_text("scan,label\n" + "".join(rows))

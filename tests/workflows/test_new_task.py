@@ -45,7 +45,7 @@ def toy():
 @pytest.fixture
 def run(cli, toy, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("bagwise.reports.comparison._charts", lambda *_: {})
+    monkeypatch.setattr("bagwise.reports.comparison.report._charts", lambda *_: {})
     truths = heads.write_studies("export", SCANS, seed=0, size=64, slices=SLICES)
     heads.write_sheets(tmp_path, truths)
     heads.write_studies("short", 1, seed=1, size=64, slices=SLICES - 1)

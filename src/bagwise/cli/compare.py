@@ -8,7 +8,7 @@ from bagwise.cli.output import finish, progress, say, say_table
 from bagwise.workflows.options import Columns, Reading
 
 if TYPE_CHECKING:
-    from bagwise.reports.comparison import Comparison
+    from bagwise.reports.comparison.report import Comparison
 
 _SPLITS = "Splits and scoring"
 
@@ -106,8 +106,8 @@ def compare(
 
 
 def _summarise(comparison: "Comparison") -> None:
-    from bagwise.reports.comparison import p_value, shown_tests
-    from bagwise.reports.comparison_tables import summary_table
+    from bagwise.reports.comparison.report import p_value, shown_tests
+    from bagwise.reports.comparison.tables import summary_table
 
     kept = f" ({comparison.kept} kept from an earlier comparison)" if comparison.kept else ""
     say(f"Scored by {comparison.design}. Runs: {comparison.runs}{kept}.\n")

@@ -18,8 +18,8 @@ from bagwise.io.features import is_feature_data
 from bagwise.io.features.bags import SliceMap
 from bagwise.io.labels.sheet import JoinedLabels
 from bagwise.models.prediction import Prediction, Predictions
-from bagwise.reports.comparison import FILES, CohortSummary, Comparison, write_comparison
-from bagwise.reports.comparison_tables import MAIN_METRICS
+from bagwise.reports.comparison.report import FILES, CohortSummary, Comparison, write_comparison
+from bagwise.reports.comparison.tables import MAIN_METRICS
 from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import cluster
 from bagwise.workflows.comparison import out_of_fold

@@ -8,7 +8,7 @@ from bagwise.io.dicom.elements import code, number, numbers
 from bagwise.io.dicom.header import CT_CLASS
 from bagwise.io.identifiers import digest_of
 from bagwise.io.network.receiver import CANNOT_UNDERSTAND, RefusedObjectError
-from bagwise.reports.dicom import MANUFACTURER
+from bagwise.reports.dicom.objects import MANUFACTURER
 
 _WANTED = elements.tags_of(
     *("StudyInstanceUID", "PatientID", "SeriesInstanceUID", "SOPInstanceUID"),

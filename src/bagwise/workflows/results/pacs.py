@@ -11,7 +11,7 @@ from bagwise.io.dicom.scan import DicomScan
 from bagwise.io.masks import MaskedScan
 from bagwise.io.scan import Scan
 from bagwise.models.prediction import Prediction
-from bagwise.reports.dicom import KeySlice, dicom_objects, rejection_note
+from bagwise.reports.dicom.objects import KeySlice, dicom_objects, rejection_note
 from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.reports.views import nearest_pictures
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bagwise.experiments.comparison import ModelComparison, ModelResult, PairedTest
 from bagwise.reports import charts, methods
-from bagwise.reports.comparison_tables import (
+from bagwise.reports.comparison.tables import (
     any_indeterminate,
     shown_metrics,
     write_comparison_tables,

@@ -15,7 +15,7 @@ from pydicom.sr.coding import Code
 from pydicom.uid import UID, CTImageStorage, ExplicitVRLittleEndian, generate_uid
 
 from bagwise.errors import BagwiseError
-from bagwise.reports.dicom_summary import CAUTION, Panel, summary_picture
+from bagwise.reports.dicom.summary import CAUTION, Panel, summary_picture
 from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.version import __version__
 

@@ -1,0 +1,1 @@
+"""Results as DICOM objects in their source study."""
