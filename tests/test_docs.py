@@ -69,6 +69,10 @@ def test_the_examples_run(page, examples, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(shutil.copytree(examples, tmp_path / "work"))
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
+        if module := re.match(r"# (\w+\.py)\n", code):
+            Path(module[1]).write_text(code)
+            monkeypatch.syspath_prepend(Path.cwd())
+            continue
         if language == "python":
             exec(code, names)
             continue

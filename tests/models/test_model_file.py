@@ -79,14 +79,15 @@ def test_a_changed_format_number_is_damage(written, tmp_path):
         load_model(tmp_path / "model")
 
 
-def test_a_subclass_is_not_saved_as_its_parent(tmp_path):
+def test_a_subclass_is_not_loaded_as_its_parent(tmp_path):
     class Mine(VGPMIL):
         pass
 
     for model in (Mine(), Centroid()):
-        with pytest.raises(BagwiseError, match=f"{type(model).__name__} cannot be saved"):
-            model.fit(BAGS, Y).save(tmp_path / "model")
-    assert not list(tmp_path.iterdir())
+        model.fit(BAGS, Y).save(tmp_path / "model")
+        with pytest.raises(BagwiseError, match=f"a class of its own, {type(model).__name__}"):
+            load_model(tmp_path / "model")
+        assert type(load_model(tmp_path / "model", type(model))) is type(model)
 
 
 def test_settings_of_format_1_take_their_present_meaning():

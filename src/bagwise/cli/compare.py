@@ -18,7 +18,8 @@ def compare(
     output: options.OutputFolder,
     labels: options.Labels = None,
     model: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A model to compare. Repeat it.")
+        list[str] | None,
+        Option(metavar="NAME", help="A model to compare, or MODULE:CLASS. Repeat it."),
     ] = None,
     settings: Annotated[
         list[str] | None,

@@ -31,6 +31,7 @@ def embed(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="A setting of the tiles or encoder. Repeatable."),
     ] = None,
+    model_class: options.ModelClass = None,
     *,
     reading: Reading,
     columns: Columns,
@@ -50,6 +51,7 @@ def embed(
             settings=parse_settings(assignments or []),
             reading=reading,
             columns=columns,
+            model_class=model_class,
         )
     instances = counted(done.instances, task_nouns(done.task).instance)
     bags = "Slides" if done.task == "tiles" else "Bags"

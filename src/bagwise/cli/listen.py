@@ -54,6 +54,7 @@ def listen(
     max_associations: Annotated[int, _of_limits(help="Senders at once.")] = Limits.associations,
     max_object_mb: Annotated[float, _of_limits(help="The largest object.")] = Limits.object_mb,
     max_spool_gb: Annotated[float, _of_limits(help="All images kept.")] = Limits.spool_gb,
+    model_class: options.ModelClass = None,
 ) -> None:
     """Receive studies over DICOM, and score each one as it arrives."""
     from bagwise.io.network.addresses import Tls
@@ -83,6 +84,7 @@ def listen(
             ),
             stop=stop,
             echo=say,
+            model_class=model_class,
         )
     finally:
         signal.signal(signal.SIGTERM, before)

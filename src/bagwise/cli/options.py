@@ -12,6 +12,15 @@ Data = Annotated[
 OutputFolder = Annotated[
     Path, Option("--output", "-o", metavar="DIR", help="The folder for the results.")
 ]
+ModelClass = Annotated[
+    str | None,
+    Option(
+        "--model",
+        "--model-class",
+        metavar="MODULE:CLASS",
+        help="The class of a model of your own. A model file never imports it by itself.",
+    ),
+]
 Labels = Annotated[
     Path | None, Option(metavar="SHEET", help="A CSV or Excel sheet with a label for each scan.")
 ]

@@ -20,6 +20,7 @@ def predict(
         bool, Option("--dicom", help="Also write DICOM objects to send to the PACS.")
     ] = False,
     scheduler: options.Scheduler = None,
+    model_class: options.ModelClass = None,
     *,
     reading: Reading,
 ) -> None:
@@ -39,6 +40,7 @@ def predict(
             pictures=pictures,
             dicom=dicom,
             scheduler=scheduler,
+            model_class=model_class,
         )
     scans = done.run.scans.values()
     results = Counter(scan.result for scan in scans).most_common()

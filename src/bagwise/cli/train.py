@@ -13,7 +13,8 @@ def train(
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file.")],
     labels: options.Labels = None,
     model: Annotated[
-        str | None, Option(metavar="NAME", help="One of `bagwise models`. Default: auto.")
+        str | None,
+        Option(metavar="NAME", help="One of `bagwise models`, or MODULE:CLASS. Default: auto."),
     ] = None,
     task: options.TaskName = None,
     assignments: Annotated[

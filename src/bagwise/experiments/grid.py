@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from bagwise.errors import BagwiseError
 from bagwise.models.base import BagClassifier
-from bagwise.models.registry import make_model
+from bagwise.models.registry import ModelName, make_model, model_class
 from bagwise.models.settings import unknown_setting
 from bagwise.tasks.registry import task_class
 
@@ -21,7 +21,7 @@ _COMMON_OPTIONS = {"task": "--task", "pos_label": "--positive"}
 class ModelSpec:
     """A model's name, and settings for it alone."""
 
-    name: str
+    name: ModelName
     settings: Mapping[str, Any] = field(default_factory=dict)
     max_pooling: bool = False
 
@@ -77,8 +77,12 @@ def expand(
     known = {spec.name: _settings_of(spec.name, task) for spec in specs}
     _require_known([*defaults, *overrides], "This list of models", set().union(*known.values()))
     candidates: dict[str, Candidate] = {}
+    kinds: dict[str, type] = {}
     for spec in specs:
-        _require_known(list(spec.settings), spec.name, known[spec.name])
+        kind = model_class(spec.name)
+        if kinds.setdefault(name := kind.name, kind) is not kind:
+            raise BagwiseError(f"Two different models are named {name}. Give one another `name`.")
+        _require_known(list(spec.settings), name, known[spec.name])
         axes = {
             key: _values_to_try(spec.name, task, key, value)
             for key, value in {**defaults, **spec.settings, **overrides}.items()
@@ -90,9 +94,9 @@ def expand(
             settings = dict(zip(axes, values, strict=True))
             model = make_model(spec.name, **given | settings)
             if spec.max_pooling and not _is_neural(model):
-                raise BagwiseError(f"{spec.name} has no attention to replace with max pooling.")
-            identity = f"{spec.name} {model.get_params(deep=False)}"
-            candidate = candidates.setdefault(identity, Candidate(spec.name, model, settings))
+                raise BagwiseError(f"{name} has no attention to replace with max pooling.")
+            identity = f"{name} {model.get_params(deep=False)}"
+            candidate = candidates.setdefault(identity, Candidate(name, model, settings))
             if spec.max_pooling:
                 candidates[identity] = replace(candidate, max_pooling=True)
     return [_told_apart(candidate, list(candidates.values())) for candidate in candidates.values()]
@@ -104,7 +108,7 @@ def _is_neural(model: BagClassifier) -> bool:
     return isinstance(model, NeuralClassifier)
 
 
-def _settings_of(name: str, task: str | None) -> set[str]:
+def _settings_of(name: ModelName, task: str | None) -> set[str]:
     of_task = task_class(task).model_fields if task else {}
     return {*make_model(name, task=task).get_params(deep=False), *of_task} - _COMMON_OPTIONS.keys()
 
@@ -119,7 +123,7 @@ def _require_known(keys: Sequence[str], owner: str, known: set[str]) -> None:
             raise unknown_setting(key, owner, known)
 
 
-def _values_to_try(name: str, task: str | None, key: str, value: Any) -> list[Any]:
+def _values_to_try(name: ModelName, task: str | None, key: str, value: Any) -> list[Any]:
     if not isinstance(value, list):
         return [value]
     try:

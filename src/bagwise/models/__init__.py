@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     )
     from bagwise.models.neural.baselines import CLAM, DSMIL, DTFD, Transformer, TransMIL
     from bagwise.models.neural.bleed_net import BleedNet
+    from bagwise.models.neural.custom import CustomNetwork
     from bagwise.models.neural.score_pooling import (
         LSEMIL,
         MaxMIL,
@@ -41,13 +42,14 @@ if TYPE_CHECKING:
         Weldon,
         Wildcat,
     )
-    from bagwise.models.prediction import Prediction, Predictions
+    from bagwise.models.prediction import ModelOutput, Prediction, Predictions
 else:
     __getattr__, __dir__ = lazy_names(
         __name__,
         {entry.attribute: entry.module for entry in MODELS.values()}
         | {"BagClassifier": "base", "load_model": "model_file"}
-        | {"Prediction": "prediction", "Predictions": "prediction"},
+        | {"CustomNetwork": "neural.custom"}
+        | dict.fromkeys(["ModelOutput", "Prediction", "Predictions"], "prediction"),
     )
 
 __all__ = [
@@ -66,11 +68,13 @@ __all__ = [
     "Auto",
     "BagClassifier",
     "BleedNet",
+    "CustomNetwork",
     "GPAtt",
     "MILForest",
     "MaxMIL",
     "MeanMIL",
     "MiSVM",
+    "ModelOutput",
     "NoisyAndMIL",
     "Prediction",
     "Predictions",

@@ -34,6 +34,7 @@ from bagwise.models.model_file import FILE_SETTINGS, model_state, save_model
 from bagwise.models.prediction import ModelOutput, Prediction, Predictions, calibrated_predictions
 from bagwise.models.recalibration import CalibrationGoal, recalibrate
 from bagwise.models.settings import Settings, checked_settings, task_with
+from bagwise.models.user_classes import code_key, is_built_in
 from bagwise.stats.splits import link_groups
 from bagwise.tasks.base import Instances, Task
 from bagwise.tasks.registry import DEFAULT_TASK, task_class
@@ -81,6 +82,11 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
     pos_label: Label | None = None
     target_sensitivity: Annotated[float, Field(gt=0, le=1)] | None = None
     random_state: Annotated[int, Field(ge=0, lt=2**31)] = 0
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not is_built_in(cls) and "name" not in vars(cls):
+            cls.name = cls.__name__
 
     @abstractmethod
     def _fit(self, data: Dataset) -> np.ndarray | None:
@@ -314,10 +320,10 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         return checked_settings(type(self), self.get_params(deep=False))
 
     def settings_key(self) -> str:
-        """A cache key that changes with any setting, and with any file that a setting names."""
+        """A cache key that changes with any setting, a file that one names, or a user's code."""
         settings = self.checked_params()
         files = [file_stamp(settings[name]) for name in FILE_SETTINGS if settings.get(name)]
-        return cache_key(self.name, type(self).__qualname__, settings, files)
+        return cache_key(self.name, type(self).__qualname__, settings, files, code_key(type(self)))
 
     def architecture(self) -> dict[str, Any]:
         """The settings that a model must share with this one in order to start from it."""

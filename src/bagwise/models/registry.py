@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bagwise.errors import BagwiseError
+from bagwise.models.user_classes import import_class
 
 if TYPE_CHECKING:
     from bagwise.models.base import BagClassifier
@@ -67,18 +68,42 @@ MODELS = {
 ALIASES = {"abmil": "att-mil"}
 
 
-def model_class(name: str) -> "type[BagClassifier]":
+ModelName = str | type
+"""One of `MODELS`, a user's class, or `"package.module:Class"`."""
+
+
+def model_class(name: ModelName) -> "type[BagClassifier]":
+    """A name with a colon is imported, so it must never come from a model file or from results."""
+    if not isinstance(name, str) or ":" in name:
+        return _checked_class(import_class(name) if isinstance(name, str) else name)
     name = ALIASES.get(name, name)
     if name not in MODELS:
-        raise BagwiseError(f"There is no model {name!r}. Choose from {', '.join(MODELS)}.")
+        raise BagwiseError(
+            f"There is no model {name!r}. Choose from {', '.join(MODELS)}, or name your own as "
+            "package.module:Class."
+        )
     module, attribute, _ = MODELS[name]
     return getattr(importlib.import_module(f"bagwise.models.{module}"), attribute)
 
 
-def make_model(name: str = "auto", /, **settings: Any) -> "BagClassifier":
+def _checked_class(kind: Any) -> "type[BagClassifier]":
+    from bagwise.models.base import BagClassifier
+
+    if not (isinstance(kind, type) and issubclass(kind, BagClassifier)):
+        raise BagwiseError(
+            f"{getattr(kind, '__name__', kind)} is not a model class. For an encoder or a pooling "
+            "layer, subclass bagwise.models.CustomNetwork, and for an estimator, BagClassifier."
+        )
+    if missing := sorted(kind.__abstractmethods__):
+        raise BagwiseError(f"{kind.__name__} must implement {' and '.join(missing)}.")
+    return kind
+
+
+def make_model(name: ModelName = "auto", /, **settings: Any) -> "BagClassifier":
     """A new model. Settings may be text, as on the command line, and may be the task's own.
 
-    With a `task`, `"auto"` gives that task's default model. `MODELS` has the names.
+    With a `task`, `"auto"` gives that task's default model. `MODELS` has the names. A model of
+    your own is named by its class, or as `"package.module:Class"`.
 
     Example:
         >>> make_model("auto", task="hemorrhage")

@@ -7,27 +7,33 @@ from typing import Any
 
 from bagwise.errors import BagwiseError
 from bagwise.models.base import BagClassifier
-from bagwise.models.model_file import load_model
+from bagwise.models.model_file import UnnamedClassError, load_model
 from bagwise.models.settings import task_with
+from bagwise.models.user_classes import is_built_in
 from bagwise.tasks.base import Task
 from bagwise.utils.hashing import file_stamp
 
 
-def initial_model(init: str, name: str | None = None) -> BagClassifier:
+def initial_model(init: str, kind: type[BagClassifier] | None = None) -> BagClassifier:
     """Read once, and again only if the file changes. Callers share it, and must not change it.
 
     Args:
-        name: The kind of model that the file must hold.
+        kind: The class of model that the file must hold, or a subclass of that.
     """
-    source = _loaded(init, Path.cwd(), file_stamp(init))
-    if name and source.name != name:
-        raise BagwiseError(f"{init} holds a {source.name} model, not {name}.")
+    source = _loaded(
+        init, None if not kind or is_built_in(kind) else kind, Path.cwd(), file_stamp(init)
+    )
+    if kind and source.name not in (vars(base).get("name") for base in kind.__mro__):
+        raise BagwiseError(f"{init} holds a {source.name} model, not {kind.name}.")
     return source
 
 
 @lru_cache(maxsize=1)
-def _loaded(init: str, *where_and_when: object) -> BagClassifier:
-    return load_model(init)
+def _loaded(init: str, users_class: type | None, *where_and_when: object) -> BagClassifier:
+    try:
+        return load_model(init)
+    except UnnamedClassError:
+        return load_model(init, users_class)
 
 
 def inherited_task(source: BagClassifier, init: str, settings: Mapping[str, Any]) -> Task:

@@ -18,6 +18,7 @@ from bagwise.io.features import is_feature_data
 from bagwise.io.features.bags import SliceMap
 from bagwise.io.labels.sheet import JoinedLabels
 from bagwise.models.prediction import Prediction, Predictions
+from bagwise.models.registry import ModelName
 from bagwise.reports.comparison.report import FILES, CohortSummary, Comparison, write_comparison
 from bagwise.reports.comparison.tables import MAIN_METRICS
 from bagwise.utils.files import PathLike
@@ -44,7 +45,7 @@ def compare(
     data: PathLike,
     *,
     output: PathLike,
-    models: Sequence[str] = (),
+    models: Sequence[ModelName] = (),
     labels: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     config: PathLike | None = None,
@@ -63,6 +64,7 @@ def compare(
     """Compare models, going on from the runs that an earlier call left in `output`.
 
     Args:
+        models: Names, your own classes, or `"package.module:Class"`.
         settings: For the models that have them. A list gives values to try.
         config: A TOML file, or `"perez-cano"`. The other arguments override it.
         folds: How many to draw (5 by default), or the sheet's column that gives them. Without

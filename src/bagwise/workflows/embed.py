@@ -24,6 +24,7 @@ from bagwise.io.pseudonyms import pseudonyms
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
 from bagwise.models.model_file import load_model
+from bagwise.models.registry import ModelName
 from bagwise.utils.files import PathLike, write_atomically, writing_to
 from bagwise.utils.hashing import cache_key
 from bagwise.utils.parallel import parallel_map
@@ -91,6 +92,7 @@ def embed(
     settings: Mapping[str, Any] | None = None,
     reading: Reading | None = None,
     columns: Columns | None = None,
+    model_class: ModelName | None = None,
 ) -> EmbedSummary:
     """Write a bag for each usable scan, with its patient and, given a sheet, its label.
 
@@ -110,7 +112,7 @@ def embed(
     check_destination(path)
     # A folder of arrays is always new, so only a table can replace anything.
     destination = Destination(path.parent, "embed", [path.name] * bool(path.suffix), inputs=inputs)
-    embedder = _embedder(model, settings)
+    embedder = _embedder(model, settings, model_class)
     fitted = embedder if isinstance(embedder, BagClassifier) else None
     task = embedder.task_ if isinstance(embedder, BagClassifier) else embedder.tiling
     bags, joined, notes = read_labelled(
@@ -161,7 +163,9 @@ def embed(
 
 
 def _embedder(
-    model: BagClassifier | PathLike, settings: Mapping[str, Any] | None
+    model: BagClassifier | PathLike,
+    settings: Mapping[str, Any] | None,
+    model_class: ModelName | None,
 ) -> "BagClassifier | SlideEncoder":
     is_encoder = isinstance(model, str) and (model == "texture" or model.startswith("timm/"))
     if is_encoder and not Path(str(model)).is_file():
@@ -173,7 +177,7 @@ def _embedder(
             "A trained model keeps the settings of its training. Leave out --set, or name an "
             "encoder alone, such as timm/resnet18."
         )
-    fitted = model if isinstance(model, BagClassifier) else load_model(model)
+    fitted = model if isinstance(model, BagClassifier) else load_model(model, model_class)
     if not fitted.takes_images and fitted.task_ is None:
         raise BagwiseError(
             f"A {fitted.name} model makes no features of its own. "

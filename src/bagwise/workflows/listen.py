@@ -11,6 +11,7 @@ from bagwise.errors import BagwiseError, import_extra
 from bagwise.io.network.addresses import Peer, Tls, ae_title
 from bagwise.models.base import BagClassifier
 from bagwise.models.model_file import load_model
+from bagwise.models.registry import ModelName
 from bagwise.utils.files import PathLike
 from bagwise.workflows.listening.log import LOG, logging_to
 from bagwise.workflows.listening.state import SPOOL, has_state, open_state
@@ -42,6 +43,7 @@ def listen(
     limits: Limits | None = None,
     stop: threading.Event | None = None,
     echo: Callable[[str], object] | None = None,
+    model_class: ModelName | None = None,
 ) -> None:
     """Work until `stop` is set or Ctrl-C is pressed, going on from any earlier run in `output`.
 
@@ -79,7 +81,7 @@ def listen(
     if send is not None:
         sender = Sender(title=ae_title(aet), destination=Peer.parse(send), tls=tls)
     _refuse_foreign_files(folder)
-    fitted = model if isinstance(model, BagClassifier) else load_model(model)
+    fitted = model if isinstance(model, BagClassifier) else load_model(model, model_class)
     if fitted.task_ is None:
         raise BagwiseError("This model takes feature bags, so it cannot score DICOM images.")
     predictor = Predictor(fitted, pictures=pictures, dicom=dicom or sender is not None)

@@ -7,6 +7,7 @@ import textwrap
 
 from bagwise.models.base import BagClassifier
 from bagwise.models.registry import MODELS, model_class
+from bagwise.models.user_classes import is_built_in
 
 _WIDTH = 100
 
@@ -39,7 +40,8 @@ def describe_model(name: str) -> str:
     """One model's method, and each of its settings with its default and meaning."""
     kind = model_class(name)
     method = (inspect.getdoc(kind) or "").partition("\nArgs:")[0].strip()
-    lines = [f"{name}: {MODELS[name].source} [{_input_of(kind)}]", "", method, "", "Settings:"]
+    source = MODELS[kind.name].source if is_built_in(kind) else "a model of your own"
+    lines = [f"{kind.name}: {source} [{_input_of(kind)}]", "", method, "", "Settings:"]
     meanings = _meanings(kind)
     for setting, default in _defaults(kind).items():
         start = f"  {f'{setting}={default}':26} "

@@ -10,6 +10,7 @@ from bagwise.io.link_table import LINK_TABLE, write_link_table
 from bagwise.models.base import BagClassifier
 from bagwise.models.model_file import load_model
 from bagwise.models.prediction import Prediction
+from bagwise.models.registry import ModelName
 from bagwise.reports.geojson import geojson_names, tiles_geojson
 from bagwise.reports.prediction import write_prediction_report
 from bagwise.reports.results import ScanResult
@@ -58,6 +59,7 @@ def predict(
     pictures: bool = True,
     dicom: bool = False,
     scheduler: str | None = None,
+    model_class: ModelName | None = None,
 ) -> PredictSummary:
     """Write the tables and the report into `output`, going on from any earlier run there.
 
@@ -73,7 +75,7 @@ def predict(
     """
     inputs = [data] if isinstance(model, BagClassifier) else [data, model]
     destination = results_destination(output, inputs=inputs, subfolders=[*SUBFOLDERS, GEOJSON])
-    fitted = model if isinstance(model, BagClassifier) else load_model(model)
+    fitted = model if isinstance(model, BagClassifier) else load_model(model, model_class)
     predictor = Predictor(fitted, pictures=pictures, dicom=dicom)
     # A cluster's workers have working folders of their own.
     source = Path(data).absolute() if scheduler else data

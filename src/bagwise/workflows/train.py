@@ -10,7 +10,7 @@ import numpy as np
 from bagwise.data.dataset import Dataset
 from bagwise.errors import BagwiseError
 from bagwise.models.base import BagClassifier
-from bagwise.models.registry import make_model
+from bagwise.models.registry import ModelName, make_model, model_class
 from bagwise.models.warm_start import initial_model
 from bagwise.stats.assessment import Assessment, score
 from bagwise.training.processes import is_first_process
@@ -46,7 +46,7 @@ def train(
     output: PathLike,
     *,
     labels: PathLike | None = None,
-    model: str = "auto",
+    model: ModelName = "auto",
     task: str | None = None,
     settings: Mapping[str, Any] | None = None,
     reading: Reading | None = None,
@@ -69,11 +69,12 @@ def train(
     task = task or settings.pop("task", None)
     if init := settings.get("init"):
         settings["init"] = str(init)
-        source = initial_model(str(init))
+        source = initial_model(str(init), None if model == "auto" else model_class(model))
         task = task or (source.task_.name if source.task_ else None)
-        model = source.name if model == "auto" else model
-        if model == source.name:
-            settings = source.architecture() | settings
+        model, settings = (
+            type(source) if model == "auto" else model,
+            source.architecture() | settings,
+        )
     bags, joined, task = read_training_data(
         data, labels, task=task, reading=reading, columns=columns
     )

@@ -58,7 +58,7 @@ class NeuralClassifier(TrainingSettings, BagClassifier):
 
     def _initial_model(self) -> "NeuralClassifier | None":
         """The fitted model whose weights and preprocessing training starts from."""
-        source: Any = initial_model(self.init, self.name) if self.init else None
+        source: Any = initial_model(self.init, type(self)) if self.init else None
         return source
 
     def _initial_weights(self) -> list[Weights]:

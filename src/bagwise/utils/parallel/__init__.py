@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -79,7 +80,8 @@ def _results(work: Callable[[T], R], items: Sequence[T], prefer: str, ordered: b
     in_threads = not backend and prefer == "threads"
     options = {}
     if not backend and not in_threads:
-        options = {"initializer": _end_with, "initargs": (os.getpid(),)}
+        # Workers are reused only while these stay the same, and new ones get the present sys.path.
+        options = {"initializer": _end_with, "initargs": (os.getpid(), *sys.path)}
         # loky replaces a worker that has grown, as by importing PyTorch, and loses no work by it.
         warnings.filterwarnings("ignore", "A worker stopped while some jobs")
     guard = awaited(work, jobs) if in_threads else nullcontext(work)
@@ -105,7 +107,7 @@ def _results(work: Callable[[T], R], items: Sequence[T], prefer: str, ordered: b
         ) from error
 
 
-def _end_with(parent: int) -> None:
+def _end_with(parent: int, *_: str) -> None:
     """A worker process would outlive a parent that is killed. Ctrl-C is the parent's to handle."""
 
     def watch() -> None:

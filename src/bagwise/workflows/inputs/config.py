@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from bagwise.errors import BagwiseError
 from bagwise.experiments.grid import ModelSpec
+from bagwise.models.registry import ModelName
 from bagwise.utils.files import PathLike
 
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
@@ -102,7 +103,7 @@ class ComparisonConfig(BaseModel):
             where = f"--{key}" if key in _given(options) else f"{config}: {key}"
             raise BagwiseError(f"{where} is not valid. {fault['msg']}.") from None
 
-    def model_specs(self, names: Sequence[str]) -> list[ModelSpec]:
+    def model_specs(self, names: Sequence[ModelName]) -> list[ModelSpec]:
         """The file's models. `names` replace them, but keep the settings that it gives for them."""
         listed = [*([self.model] if isinstance(self.model, str) else self.model), *self.models]
         specs = [

@@ -14,6 +14,7 @@ from bagwise.io.memory import within_memory
 from bagwise.io.scan import Scan
 from bagwise.models.base import BagClassifier
 from bagwise.models.prediction import Prediction
+from bagwise.models.user_classes import code_key
 from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.reports.views import view_files
 from bagwise.utils.hashing import cache_key, content_key
@@ -53,6 +54,7 @@ class Predictor:
             import_extra("highdicom", extra="dicom")
         self.model, self.pictures, self.dicom = model, pictures, dicom
         self.model_key, self.info = content_key(model.state()), ModelInfo.of(model)
+        self.model_key += code_key(type(model)) or ""
 
     def key(self, scan: Scan) -> str:
         """The key that the scan's result will have. It changes with the scan and the model."""
