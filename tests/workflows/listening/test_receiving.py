@@ -73,7 +73,11 @@ def test_an_image_is_synced_and_in_place_before_it_is_acknowledged(tmp_path, nor
         (path,) = listener.spooled()
         assert {place.stat().st_ino for place in (path, *path.parents[:3])} <= synced
         association.release()
-    assert pydicom.dcmread(path).PixelData == normal[0].PixelData
+    stored, rewritten = pydicom.dcmread(path), BytesIO()
+    assert stored == normal[0]
+    assert stored.file_meta.MediaStorageSOPInstanceUID == stored.SOPInstanceUID
+    stored.save_as(rewritten)
+    assert rewritten.getvalue() == path.read_bytes()
     assert stat.S_IMODE((tmp_path / "spool").stat().st_mode) == 0o700
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 

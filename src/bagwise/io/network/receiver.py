@@ -3,6 +3,7 @@
 import logging
 import socket
 import ssl
+import struct
 import threading
 import time
 import warnings
@@ -13,7 +14,14 @@ from socketserver import BaseServer
 from typing import Any, Protocol
 
 from pydicom import Dataset
-from pynetdicom import AE, AllStoragePresentationContexts, _config, build_context, evt
+from pynetdicom import (
+    AE,
+    PYNETDICOM_IMPLEMENTATION_UID,
+    AllStoragePresentationContexts,
+    _config,
+    build_context,
+    evt,
+)
 from pynetdicom.association import Association
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
@@ -225,17 +233,32 @@ class _Connection(RequestHandler):
         self._unanswered_bytes = 0
         return 0
 
-    def _on_store(self, event: evt.Event) -> Dataset:
+    def _on_store(self, event: evt.Event) -> Dataset | int:
         self._transfer = self._transfer or self.server.begin(event.assoc.requestor.ae_title)
-        response = Dataset()
         try:
-            self._transfer.store(event.encoded_dataset())
-            response.Status = 0
+            self._transfer.store(_file_start(event) + event.encoded_dataset(include_meta=False))
         except RefusedObjectError as refusal:
+            response = Dataset()
             response.Status, response.ErrorComment = refusal.status, str(refusal)[:64]
+            return response
         finally:
             self._unanswered_bytes, self._transfer.is_arriving = 0, False
-        return response
+        return 0
+
+
+def _file_start(event: evt.Event) -> bytes:
+    """The preamble and file meta information. pydicom takes 1 ms per image to write them."""
+    uids = {
+        0x02: event.request.AffectedSOPClassUID,
+        0x03: event.request.AffectedSOPInstanceUID,
+        0x10: event.context.transfer_syntax,
+        0x12: PYNETDICOM_IMPLEMENTATION_UID,
+    }
+    group = struct.pack("<2H2s2xL2B", 2, 1, b"OB", 2, 0, 1)
+    for element, uid in uids.items():
+        value = str(uid).encode("ascii", "replace") + b"\0" * (len(str(uid)) % 2)
+        group += struct.pack("<2H2sH", 2, element, b"UI", len(value)) + value
+    return struct.pack("<128x4s2H2sHL", b"DICM", 2, 0, b"UL", 4, len(group)) + group
 
 
 def _stop_waiting_for_request(event: evt.Event) -> None:
