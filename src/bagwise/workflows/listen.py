@@ -15,7 +15,8 @@ from bagwise.models.registry import ModelName
 from bagwise.utils.files import PathLike
 from bagwise.workflows.listening.log import LOG, logging_to
 from bagwise.workflows.listening.state import SPOOL, has_state, open_state
-from bagwise.workflows.options import Limits
+from bagwise.workflows.options import Limits, Reading
+from bagwise.workflows.results.data_path import write_data_path
 from bagwise.workflows.results.growing import growing_results
 from bagwise.workflows.results.predictor import Predictor
 
@@ -85,18 +86,24 @@ def listen(
     if fitted.task_ is None:
         raise BagwiseError("This model takes feature bags, so it cannot score DICOM images.")
     predictor = Predictor(fitted, pictures=pictures, dicom=dicom or sender is not None)
+    reading = Reading(series={"*": series} if series else {})
 
     with ExitStack() as stack:
         # This holds the folder's lock, so it comes before anything is written.
         results = stack.enter_context(growing_results(folder, predictor, "listen"))
         state = stack.enter_context(open_state(folder))
         stack.enter_context(logging_to(folder, echo))
+        write_data_path(folder, folder / SPOOL, reading)  # `review` must choose the same series.
         most = int(limits.spool_gb * 1e9)
         spool = Spool(folder, state, quiet_seconds=quiet_seconds, max_bytes=most)
         outbox = Outbox(folder, state, sender)
-        scorer = Scorer(predictor, {"*": series} if series else {}, results, state, spool, outbox)
+        scorer = Scorer(predictor, reading.series, results, state, spool, outbox)
         status = Status(results, spool, outbox)
-        with receiver.serving(spool.begin) as address, outbox.sending():
+        with (
+            receiver.serving(spool.begin) as address,
+            outbox.sending(),
+            suppress(KeyboardInterrupt),
+        ):
             where = f"Results go to {sender.destination}" if sender else "Nothing is sent"
             _log.info("Listening as %s%s. %s.", address, " with TLS" * bool(tls), where)
             while not stop.is_set():

@@ -13,9 +13,12 @@ from bagwise.tasks.hemorrhage.task import Hemorrhage
 from bagwise.workflows.listen import listen
 from bagwise.workflows.listening.state import study_folder
 from bagwise.workflows.predict import predict
+from bagwise.workflows.results.data_path import DATA_PATH
 from bagwise.workflows.results.folder import read_results
+from bagwise.workflows.review import review
 from tests.support import dicom
 from tests.support.brightness import Brightness, brightness_model
+from tests.support.browser import request, save_reading, served_order
 from tests.support.listener import listening
 from tests.support.network import associate, images_in, wait_for
 from tests.support.outputs import rows_of
@@ -61,7 +64,7 @@ def test_the_folder_holds_what_predict_writes(tmp_path, export, studies, predict
     assert all(uid in (live / "report.html").read_text() for uid in uids)
 
     assert read_link_table(live / LINK_TABLE)[uids[2]].patient_id == "MRN884212"
-    private = [live / "spool", live / "dicom", live / LINK_TABLE]
+    private = [live / "spool", live / "dicom", live / LINK_TABLE, live / DATA_PATH]
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in private)
     for path in live.rglob("*"):
         content = path.read_bytes() if path.is_file() else b""
@@ -70,6 +73,41 @@ def test_the_folder_holds_what_predict_writes(tmp_path, export, studies, predict
     log = (live / "listen.log").read_text()
     assert log.splitlines() == listener.lines
     assert "Status: 4 results" in log
+
+
+def test_review_shows_the_live_worklist_and_the_spooled_pixels(tmp_path, normal, bleed):
+    uids = [images[0].StudyInstanceUID for images in (bleed, normal)]
+    with listening(tmp_path, pictures=True, series="9") as listener, review(tmp_path) as served:
+        assert served_order(served.url) == []
+        listener.send([*normal, *another_series(normal[:5]), *another_series(bleed[:3])])
+        listener.settled(2)
+        assert served_order(served.url) == uids
+        save_reading(served.url, uids[0], answer=["positive"])
+        listener.send(another_series(bleed[3:]))
+        listener.settled(3)
+        counts = [request(f"{served.url}source", scan=uid)[1]["header"]["count"] for uid in uids]
+        assert counts == [8, 5]
+        pixels = request(f"{served.url}pixels", scan=uids[0], slice=4)[1]
+        assert pixels == (bleed[4].pixel_array.astype("<i2") - 1024).tobytes()
+    with listening(tmp_path, keep_days=0) as listener, review(tmp_path) as served:
+        listener.logged("were deleted", 2)
+        assert "has deleted" in request(f"{served.url}source", scan=uids[0])[1]["message"]
+    assert [row["scan"] for row in rows_of(served.readings)] == uids[:1]
+
+
+def test_an_evaluation_in_the_folder_keeps_its_report(tmp_path, normal, bleed, cli):
+    with listening(tmp_path) as listener:
+        listener.send([*normal, *bleed])
+        lines = [f"{row['scan']},{row['prediction']}" for row in listener.settled(2)]
+    (tmp_path / "labels.csv").write_text("\n".join(["scan,label", *lines]))
+    arguments = ["--labels", tmp_path / "labels.csv", "--positive", "bleed", "-o", tmp_path]
+    assert cli("evaluate", tmp_path / "predictions.csv", *arguments)[0] == 0
+    evaluation = (tmp_path / "report.html").read_bytes()
+    with listening(tmp_path) as listener:
+        listener.send(another_series(normal, StudyInstanceUID="1.2.3.4.5.6.7"))
+        listener.settled(1)
+    assert (tmp_path / "report.html").read_bytes() == evaluation
+    assert "1.2.3.4.5.6.7" in (tmp_path / "worklist.html").read_text()
 
 
 def test_a_study_waits_until_it_is_quiet(tmp_path, normal):

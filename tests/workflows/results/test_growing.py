@@ -3,9 +3,12 @@ import shutil
 import stat
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bagwise import BagwiseError, read_scans
 from bagwise.io.link_table import LINK_TABLE
+from bagwise.io.tables.writing import unguard, write_csv
 from bagwise.synthetic import heads
 from bagwise.workflows.evaluate import evaluate
 from bagwise.workflows.predict import predict
@@ -118,3 +121,13 @@ def test_results_are_never_mixed_or_replaced(cohort, tmp_path):
     with pytest.raises(BagwiseError, match="result of `bagwise predict`"):
         add(cohort / "predicted", [])
     assert tables_of(tmp_path) == before
+
+
+@given(st.lists(st.text('a=",\n', min_size=1, max_size=3), min_size=1, max_size=6))
+def test_only_the_rows_of_the_replaced_scan_go(tmp_path_factory, ids):
+    path = tmp_path_factory.mktemp("rows") / "table.csv"
+    rows = [[id_, f'"\n{ids[0]},'] for id_ in ids]
+    write_csv(path, ["scan", "note"], rows)
+    growing._replace_rows(path, ids[0], [[ids[0], "new"]])
+    expected = [*(row for row in rows if row[0] != ids[0]), [ids[0], "new"]]
+    assert [list(map(unguard, row.values())) for row in rows_of(path)] == expected

@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from threading import Lock
 from typing import NoReturn
@@ -23,7 +23,7 @@ from bagwise.io.tables.writing import append_csv, guard, unguard, write_csv
 from bagwise.models.prediction import Prediction
 from bagwise.reports.prediction import write_prediction_report
 from bagwise.reports.results import ScanResult
-from bagwise.utils.files import PathLike, append_lines, remove_abandoned, writing_to
+from bagwise.utils.files import PathLike, append_lines, atomic_path, remove_abandoned, writing_to
 from bagwise.workflows.destination import REPORT, Destination
 from bagwise.workflows.results.folder import HISTORY, RUN, Results, read_results, write_results
 from bagwise.workflows.results.journal import open_journal
@@ -194,10 +194,20 @@ def _add_scores(path: Path, scan: str, columns: ScoreColumns) -> None:
 
 def _replace_rows(path: Path, scan: str, rows: Iterable[Sequence[object]]) -> None:
     """The scan's new rows go last. All others stay as they read, even if someone edited them."""
-    if header := next(_rows(path), None):
-        cells = (list(map(unguard, row)) for row in _rows(path, skip=1))
-        others = (row for row in cells if row[0] != scan)
-        write_csv(path, list(map(unguard, header)), chain(others, rows))
+    if not path.exists():
+        return
+    cell = guard(scan).encode(errors="replace")
+    starts = (cell + b",", b'"' + cell.replace(b'"', b'""') + b'",')
+    with atomic_path(path) as partial:
+        # Lines are copied unparsed, since a year's `slices.csv` has a million of them.
+        with path.open("rb") as old, partial.open("wb") as new:
+            new.write(old.readline())
+            for row in old:
+                while row.count(b'"') % 2 and (rest := old.readline()):  # A cell has a line break.
+                    row += rest
+                if not row.startswith(starts):
+                    new.write(row)
+        append_csv(partial, rows)
 
 
 def _slice_scores(path: Path, scans: Mapping[str, ScanResult]) -> Callable[[str], np.ndarray]:

@@ -19,6 +19,7 @@ from bagwise.tasks.ct import stored_range
 from bagwise.tasks.registry import task_class, task_names
 from bagwise.utils.files import PathLike
 from bagwise.utils.text import some_of
+from bagwise.workflows.listening.state import study_folder
 from bagwise.workflows.options import Reading
 from bagwise.workflows.reviewing.folder import ResultsFolder
 from bagwise.workflows.reviewing.registration import picture_of_each_slice, register
@@ -27,6 +28,10 @@ from bagwise.workflows.reviewing.registration import picture_of_each_slice, regi
 _SCANS_IN_MEMORY = 3
 _BRAIN = (40, 80)
 _REMEDY = "If they have moved, name their place with --data."
+_NOT_SPOOLED = (
+    "The listener has deleted this scan's source images, or only its own user can read them. "
+    "If you have a copy, name its place with --data."
+)
 _OTHER_PIXELS = "The source images are not those that were scored, so they are not shown."
 
 
@@ -161,6 +166,11 @@ class Sources:
         return Source(scan, volume, registration.box, pictures)
 
     def _find(self, result: ScanResult) -> Scan:
+        results = self._folder.results
+        if results.model_key and not self._data:
+            if (spooled := study_folder(results.folder, result.id)) is None:
+                raise BagwiseError(_NOT_SPOOLED)
+            return self._read(spooled)[0]
         self._index()
         if (scan := self._match(result)) is None:
             raise BagwiseError(f"This scan's source images were not found. {_REMEDY}")
