@@ -29,7 +29,7 @@ def model():
 
 def test_a_copy_reaches_the_target_on_new_bags_and_knows_its_bags(model, tmp_path):
     before = model.predict_proba(NEW)[:, 1]
-    model.calibrate(BAGS, Y, target_sensitivity=0.9).save(tmp_path / "local.bagwise")
+    model.recalibrated(BAGS, Y, target_sensitivity=0.9).save(tmp_path / "local.bagwise")
     local = load_model(tmp_path / "local.bagwise")
     after = local.predict_proba(NEW)[:, 1]
     assert recall_score(NEW_Y, model.predict(NEW)) < 0.7
@@ -41,31 +41,31 @@ def test_a_copy_reaches_the_target_on_new_bags_and_knows_its_bags(model, tmp_pat
     seen = local.explain_all([HOME[0], BAGS[0], NEW[0]])
     assert [one.seen_in_training for one in seen] == [True, False, False]
     assert [one.seen_in_calibration for one in seen] == [False, True, False]
-    again = local.calibrate(NEW, NEW_Y)
+    again = local.recalibrated(NEW, NEW_Y)
     assert (len(again.calibration_digests_), again.notes_[-2][:19]) == (1000, "Calibrated on 1,000")
     assert not local.fit(HOME, HOME_Y).calibration_digests_
 
 
 def test_a_prevalence_moves_the_odds_by_bayes_rule_and_keeps_the_decisions(model):
-    plain, rare = (model.calibrate(BAGS, Y, prevalence=share) for share in (None, 0.1))
+    plain, rare = (model.recalibrated(BAGS, Y, prevalence=share) for share in (None, 0.1))
     odds = [np.divide(*local.predict_proba(NEW).T[::-1]) for local in (plain, rare)]
     np.testing.assert_allclose(odds[1], odds[0] / 9, rtol=1e-6)
     np.testing.assert_array_equal(rare.predict(NEW), plain.predict(NEW))
-    assert model.calibrate(BAGS, Y, prevalence=0.1, threshold=0.3).threshold_ == 0.3
+    assert model.recalibrated(BAGS, Y, prevalence=0.1, threshold=0.3).threshold_ == 0.3
 
 
 def test_a_threshold_and_a_prevalence_need_no_labels(model):
-    cut = model.calibrate(BAGS, threshold=0.2)
+    cut = model.recalibrated(BAGS, threshold=0.2)
     np.testing.assert_array_equal(cut.predict(NEW), model.predict_proba(NEW)[:, 1] >= 0.2)
     assert not cut.calibration_digests_
-    rare = model.calibrate(BAGS, prevalence=0.05)
+    rare = model.recalibrated(BAGS, prevalence=0.05)
     assert rare.predict_proba(BAGS)[:, 1].mean() == pytest.approx(0.05)
 
 
 def test_training_bags_and_their_patients_are_left_out_and_copies_count_once(model):
-    plain = model.calibrate(BAGS, Y, target_sensitivity=0.9)
+    plain = model.recalibrated(BAGS, Y, target_sensitivity=0.9)
     bags, y = [*HOME[:2], NEW[0], *BAGS, *BAGS[:50]], [0, 1, 0, *Y, *Y[:50]]
-    mixed = model.calibrate(bags, y, ["a", "b", "a"] + [None] * 450, target_sensitivity=0.9)
+    mixed = model.recalibrated(bags, y, ["a", "b", "a"] + [None] * 450, target_sensitivity=0.9)
     assert mixed.threshold_ == pytest.approx(plain.threshold_, abs=1e-5)
     assert mixed.notes_[-1] == plain.notes_[-1]
     assert "left out 3 scans" in mixed.notes_[-3]
@@ -96,13 +96,13 @@ def test_several_labels_are_calibrated_as_far_as_the_table_holds_them():
     (home, kinds), (bags, local) = two_findings(90, 0), two_findings(300, 1, -1)
     model = Centroid().fit(home, pd.DataFrame({"a": kinds == 1, "b": kinds == 2}))
     y = pd.DataFrame({"b": local == 2, "a": local == 1})
-    both = model.calibrate(bags, y, target_sensitivity=0.9)
+    both = model.recalibrated(bags, y, target_sensitivity=0.9)
     assert recall_score(y[["a", "b"]], both.predict(bags), average=None).tolist() == [0.91, 0.91]
-    rare = model.calibrate(bags, y, target_sensitivity=0.9, prevalence=0.1)
+    rare = model.recalibrated(bags, y, target_sensitivity=0.9, prevalence=0.1)
     np.testing.assert_array_equal(rare.predict(bags), both.predict(bags))
     assert (rare.predict_proba(bags) < both.predict_proba(bags)).all()
     for given, changed in ((y[["b"]], [0, 0, 1]), (local > 0, [1, 0, 0])):
-        partly = model.calibrate(bags, given)
+        partly = model.recalibrated(bags, given)
         assert (partly.calibrator_.slopes != model.calibrator_.slopes).tolist() == changed
         assert "is unchanged" in " ".join(partly.notes_)
 
@@ -113,10 +113,10 @@ def test_several_classes_get_better_probabilities_and_have_no_threshold(first):
     (home, kinds), (bags, local) = two_findings(90, 0), two_findings(300, 1, -1)
     model = Centroid().fit(home, names[kinds])
     truth = names[local][:, None] == model.classes_
-    old, new = (m.predict_proba(bags) for m in (model, model.calibrate(bags, names[local])))
+    old, new = (m.predict_proba(bags) for m in (model, model.recalibrated(bags, names[local])))
     assert np.square(new - truth).mean() < 0.8 * np.square(old - truth).mean()
     with pytest.raises(BagwiseError, match="no threshold to set"):
-        model.calibrate(bags, names[local], target_sensitivity=0.9)
+        model.recalibrated(bags, names[local], target_sensitivity=0.9)
 
 
 @pytest.mark.parametrize(
@@ -135,4 +135,4 @@ def test_several_classes_get_better_probabilities_and_have_no_threshold(first):
 )
 def test_what_cannot_be_calibrated_is_refused(model, arguments, goal, message):
     with pytest.raises(BagwiseError, match=message):
-        model.calibrate(*arguments, **goal)
+        model.recalibrated(*arguments, **goal)

@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from bagwise.cli import (
+    calibrate,
     check,
     compare,
     demo,
@@ -63,6 +64,7 @@ for command in (
     predict.predict,
     review.review,
     evaluate.evaluate,
+    calibrate.calibrate,
     compare.compare,
     embed.embed,
     listen.listen,

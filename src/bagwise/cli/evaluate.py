@@ -10,8 +10,11 @@ from bagwise.workflows.options import Columns
 
 def evaluate(
     predictions: Annotated[
-        Path,
-        Argument(metavar="PREDICTIONS.csv", help="Any table with `scan` and `probability`."),
+        list[Path],
+        Argument(
+            metavar="PREDICTIONS.csv...",
+            help="Any table with `scan` and `probability`. Several are compared by paired tests.",
+        ),
     ],
     labels: Annotated[
         Path, Option(metavar="SHEET", help="A CSV or Excel sheet with a label for each scan.")
@@ -26,9 +29,16 @@ def evaluate(
     ] = None,
     by: Annotated[
         list[str] | None,
-        Option(metavar="COLUMN", help="Also score each value of this column. Repeatable."),
+        Option(
+            metavar="COLUMN",
+            help="Also score each value of a column of the sheet, or of a header field: maker, "
+            "model, kernel, thickness, age or sex. Repeatable.",
+        ),
     ] = None,
     specificity: Annotated[float, Option(help="Report the sensitivity at this specificity.")] = 0.9,
+    prevalence: Annotated[
+        float | None, Option(metavar="P", help="Also give PPV and NPV at this prevalence, as 0.1.")
+    ] = None,
     *,
     columns: Columns,
 ) -> None:
@@ -43,6 +53,7 @@ def evaluate(
         slices=slices,
         by=by or (),
         specificity=specificity,
+        prevalence=prevalence,
         columns=columns,
     )
     say(
@@ -53,8 +64,9 @@ def evaluate(
     if result.indeterminate:
         say("An indeterminate scan counts against both sensitivity and specificity.")
     say(f"Scans are classified by {result.decision}.\n")
-    rows = [[title, str(estimate)] for title, estimate in result.titled_metrics.items()]
-    say_table([["Metric", "Value (95% interval)"], *rows])
+    say_table(result.metric_table)
+    if result.others:
+        say_table(result.test_table)
     for note in result.notes:
         say(f"Note: {note}")
     for warning in result.warnings:

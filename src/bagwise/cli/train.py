@@ -12,6 +12,12 @@ def train(
     data: options.Data,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file.")],
     labels: options.Labels = None,
+    train_slice_labels: Annotated[
+        Path | None,
+        Option(
+            metavar="SHEET", help="Also learn from these labels of slices, for any of the scans."
+        ),
+    ] = None,
     model: Annotated[
         str | None,
         Option(metavar="NAME", help="One of `bagwise models`, or MODULE:CLASS. Default: auto."),
@@ -53,6 +59,7 @@ def train(
             data,
             output,
             labels=labels,
+            train_slice_labels=train_slice_labels,
             model=settings.pop("model", "auto"),
             task=settings.pop("task", None),
             settings=settings,

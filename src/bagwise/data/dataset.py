@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import zip_longest
 from operator import attrgetter
 from typing import Any, cast
 
@@ -15,6 +16,7 @@ from bagwise.data.inputs import Bag, feature_bags, listed_bags, scan_warning, sc
 from bagwise.data.labels import Label, LabelEncoder, encode_labels
 from bagwise.data.slice_labels import InstanceTargets, checked_slice_labels
 from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.io.features.bags import SliceMap
 from bagwise.io.features.layout import TileLayout, layout_of, with_layout
 from bagwise.io.memory import free_bytes
 from bagwise.io.scan import Scan
@@ -206,16 +208,26 @@ class Dataset:
             slice_labels=self.slice_labels and _rows(self.slice_labels, rows),
         )
 
-    @property
-    def slice_counts(self) -> list[int]:
+    def slice_counts(self, maps: Sequence[SliceMap | None] = ()) -> list[int]:
         """Each bag's number of slices. Where there is no stack, its instances stand for them."""
-        stacks = [len(scan.sources) for scan in self.scans] or [0] * len(self)
-        return [count if count > 1 else len(self.bags[bag]) for bag, count in enumerate(stacks)]
+        stacks = [len(scan.sources) for scan in self.scans] or [
+            m.n_slices if m else 0 for m in maps
+        ]
+        sizes = zip_longest(stacks, self.bags.sizes.tolist(), fillvalue=0)
+        return [slices if slices > 1 else instances for slices, instances in sizes]
 
-    def with_slice_labels(self, labels: Iterable[ArrayLike | None]) -> "Dataset":
-        """With labels to train on: for each bag None, or per slice 1, 0 or NaN for unknown."""
-        checked = checked_slice_labels(labels, self.slice_counts, self.ids, self.targets[:, 0])
-        return replace(self, slice_labels=checked)
+    def with_slice_labels(
+        self, labels: Iterable[ArrayLike | None], maps: Sequence[SliceMap | None] = ()
+    ) -> "Dataset":
+        """With labels to train on: for each bag None, or per slice 1, 0 or NaN for unknown.
+
+        Args:
+            maps: For feature bags that were made of scans, where their instances lie.
+        """
+        counts = self.slice_counts(maps)
+        checked = checked_slice_labels(labels, counts, self.ids, self.targets[:, 0])
+        of_maps = [m.spans.tolist() if m and m.n_slices > 1 else None for m in maps]
+        return replace(self, slice_labels=checked, spans=self.spans or of_maps)
 
     def instance_targets(self, bag: int) -> InstanceTargets:
         """What `slice_labels` say about the instances of one bag."""

@@ -263,7 +263,7 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         """The sensitivity that the settings aim at, and whether it may only lower a threshold."""
         return self.target_sensitivity, False
 
-    def calibrate(
+    def recalibrated(
         self,
         bags: Iterable[Bag],
         y: Any = None,
@@ -284,7 +284,7 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
             prevalence: The share of positives among the bags to come, if these are enriched.
 
         Example:
-            >>> local = load_model("starter").calibrate(scans, labels, target_sensitivity=0.95)
+            >>> local = load_model("starter").recalibrated(scans, labels, target_sensitivity=0.95)
         """
         self._require_fitted()
         goal = CalibrationGoal(

@@ -34,7 +34,7 @@ _OUTDATED_NOTE = re.compile("calibrat|threshold|sensitivity", re.IGNORECASE)
 
 @dataclass(frozen=True, kw_only=True)
 class CalibrationGoal:
-    """What to calibrate for. `BagClassifier.calibrate` describes the three."""
+    """What to calibrate for. `BagClassifier.recalibrated` describes the three."""
 
     target_sensitivity: float | None = None
     threshold: float | None = None

@@ -3,13 +3,21 @@
 from collections.abc import Mapping
 
 import numpy as np
-from markupsafe import Markup
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from bagwise.reports.figures import MUTED, NEGATIVE, PALETTE, POSITIVE, as_svg, new_axes, styled
+from bagwise.reports.figures import (
+    MUTED,
+    NEGATIVE,
+    PALETTE,
+    POSITIVE,
+    Chart,
+    as_svg,
+    new_axes,
+    styled,
+)
 from bagwise.stats.assessment import Assessment
 from bagwise.stats.curves import Curve
 
@@ -19,7 +27,7 @@ _NARROWEST_AXIS = 0.05
 
 
 @styled
-def roc_chart(assessments: Mapping[str, Assessment]) -> Markup:
+def roc_chart(assessments: Mapping[str, Assessment]) -> Chart:
     """A dot on each curve marks the decision that was used."""
     axes = _unit_axes("1 − specificity", "Sensitivity")
     _guide(axes, [0, 1], [0, 1])
@@ -34,8 +42,8 @@ def roc_chart(assessments: Mapping[str, Assessment]) -> Markup:
 
 
 @styled
-def precision_recall_chart(assessments: Mapping[str, Assessment]) -> Markup:
-    axes = _unit_axes("Recall", "Precision")
+def precision_recall_chart(assessments: Mapping[str, Assessment]) -> Chart:
+    axes = _unit_axes("Sensitivity (recall)", "PPV (precision)")
     shares = {float(assessment.y_true.mean()) for assessment in assessments.values()}
     if len(shares) == 1:
         _guide(axes, [0, 1], [*shares, *shares])
@@ -48,7 +56,7 @@ def precision_recall_chart(assessments: Mapping[str, Assessment]) -> Markup:
 
 
 @styled
-def calibration_chart(assessments: Mapping[str, Assessment]) -> Markup:
+def calibration_chart(assessments: Mapping[str, Assessment]) -> Chart:
     """A single line has its bins' intervals too."""
     axes = _unit_axes("Predicted probability", "Share that is positive")
     _guide(axes, [0, 1], [0, 1])
@@ -63,7 +71,21 @@ def calibration_chart(assessments: Mapping[str, Assessment]) -> Markup:
 
 
 @styled
-def error_chart(curve: Curve) -> Markup:
+def decision_chart(assessments: Mapping[str, Assessment]) -> Chart:
+    """Beside the net benefit of acting on every scan, and on none."""
+    axes = new_axes("Threshold probability", "Net benefit")
+    curves = {name: c for name, one in assessments.items() if (c := one.decision_curve)}
+    lines = {name: axes.plot(c.threshold, c.net_benefit)[0] for name, c in curves.items()}
+    thresholds, _, of_all = next(iter(curves.values()))
+    (lines["Act on all"],) = axes.plot(thresholds, of_all, "--", color=MUTED, linewidth=1)
+    (lines["Act on none"],) = axes.plot([0, 1], [0, 0], color=MUTED, linewidth=1)
+    highest = max(0.01, *(c.net_benefit.max() for c in curves.values()), of_all.max())
+    axes.set(xlim=_UNIT, ylim=(-0.2 * highest, 1.1 * highest))
+    return _finished(axes, lines)
+
+
+@styled
+def error_chart(curve: Curve) -> Chart:
     """From a tenth of the scans on: the rate among fewer is mostly noise."""
     axes = new_axes("Scans kept, the most certain first", "Errors among them")
     kept, errors = (values[curve.x >= 0.1] for values in curve)
@@ -77,7 +99,7 @@ def error_chart(curve: Curve) -> Markup:
 
 
 @styled
-def slice_histogram(values: np.ndarray, positive: np.ndarray, label: str) -> Markup:
+def slice_histogram(values: np.ndarray, positive: np.ndarray, label: str) -> Chart:
     """The values of negative and of positive slices, each as shares of its own kind."""
     axes = new_axes(label, "Share of slices")
     highest = np.quantile(values, 0.995)
@@ -94,7 +116,7 @@ def slice_histogram(values: np.ndarray, positive: np.ndarray, label: str) -> Mar
 
 
 @styled
-def embedding_chart(places: Mapping[str, np.ndarray]) -> Markup:
+def embedding_chart(places: Mapping[str, np.ndarray]) -> Chart:
     """Each class's `(scans, 2)` places on a map whose axes mean nothing."""
     axes = new_axes("", "")
     axes.set(xticks=[], yticks=[])
@@ -107,7 +129,7 @@ def embedding_chart(places: Mapping[str, np.ndarray]) -> Markup:
 
 
 @styled
-def runs_chart(runs: Mapping[str, np.ndarray], means: Mapping[str, float], label: str) -> Markup:
+def runs_chart(runs: Mapping[str, np.ndarray], means: Mapping[str, float], label: str) -> Chart:
     """A row a model, with a dot for each run and a bar at their mean."""
     axes = new_axes(label, "", size=(9, 0.75 + 0.3 * len(runs)))
     for row, (name, values) in enumerate(runs.items()):
@@ -133,7 +155,7 @@ def _guide(axes: Axes, x: list[float], y: list[float]) -> None:
     axes.plot(x, y, color=MUTED, linestyle=(0, (3, 3)), linewidth=0.9)
 
 
-def _finished(axes: Axes, named: Mapping[str, Artist]) -> Markup:
+def _finished(axes: Axes, named: Mapping[str, Artist]) -> Chart:
     """With a legend below the axes, where it hides nothing, and the figure taller to hold it."""
     figure = axes.figure
     assert isinstance(figure, Figure)

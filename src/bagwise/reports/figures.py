@@ -1,7 +1,7 @@
 """The look that all charts share, and charts as SVG for a page.
 
 @styled
-def roc(...) -> Markup:
+def roc(...) -> Chart:
     axes = new_axes("1 - specificity", "Sensitivity")
     axes.plot(...)
     return as_svg(axes.figure)
@@ -10,6 +10,7 @@ def roc(...) -> Markup:
 import io
 import re
 import warnings
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -21,6 +22,9 @@ from matplotlib.figure import Figure, SubFigure
 INK, MUTED, GRID = "#1c2733", "#5d6b7a", "#e4e8ed"
 NEGATIVE, POSITIVE = "#2563a8", "#c8442c"
 PALETTE = (NEGATIVE, POSITIVE, "#1f8a70", "#d99a1e", "#7b5ea7", "#4aa8d8", "#c2649a", MUTED)
+
+FORMATS = ("svg", "png")
+_DOTS_PER_INCH = 300
 
 _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
@@ -57,14 +61,37 @@ def new_axes(x_label: str, y_label: str, *, size: tuple[float, float] = (4.2, 3.
     return axes
 
 
+class Chart(Markup):
+    """A figure as SVG for a page. It can also be saved as files."""
+
+    figure: Figure
+    document: str
+
+    @styled
+    def save(self, stem: Path) -> None:
+        """Write one file of each of `FORMATS`."""
+        stem.parent.mkdir(exist_ok=True)
+        stem.with_suffix(".svg").write_text(self.document, encoding="utf-8", errors="replace")
+        # Drawing the SVG has laid the figure out, which takes longer than drawing it.
+        self.figure.set_layout_engine(None)
+        quick = {"compress_level": 1}
+        _draw(self.figure, stem.with_suffix(".png"), dpi=_DOTS_PER_INCH, pil_kwargs=quick)
+
+
 @styled
-def as_svg(figure: Figure | SubFigure) -> Markup:
+def as_svg(figure: Figure | SubFigure) -> Chart:
     assert isinstance(figure, Figure)
     text = io.StringIO()
     no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    with warnings.catch_warnings():
-        # The browser draws the text, with its own fonts.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(text, format="svg", transparent=True, metadata=no_metadata)
+    _draw(figure, text, format="svg", transparent=True, metadata=no_metadata)
     svg = text.getvalue()
-    return Markup(re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg[svg.index("<svg") :], count=2))
+    chart = Chart(re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg[svg.index("<svg") :], count=2))
+    chart.figure, chart.document = figure, svg
+    return chart
+
+
+def _draw(figure: Figure, target: Path | io.StringIO, **options: Any) -> None:
+    with warnings.catch_warnings():
+        # The viewer of an SVG draws the text, with its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(target, **options)

@@ -10,26 +10,32 @@ from bagwise.utils.files import write_atomically
 
 _TITLES = {
     "auc": "AUC",
-    "f1": "F1",
-    "recall": "Recall (sensitivity)",
-    "precision": "Precision (PPV)",
+    "recall": "Sensitivity",
+    "specificity": "Specificity",
+    "precision": "Positive predictive value (PPV)",
     "npv": "Negative predictive value (NPV)",
+    "ppv_at_prevalence": "PPV at {prevalence} prevalence",
+    "npv_at_prevalence": "NPV at {prevalence} prevalence",
+    "accuracy": "Accuracy",
+    "indeterminate_rate": "Indeterminate rate",
     "decided_accuracy": "Accuracy on decided scans",
-    "decided_recall": "Recall (sensitivity) on decided scans",
+    "decided_recall": "Sensitivity on decided scans",
     "decided_specificity": "Specificity on decided scans",
+    "sensitivity_at_specificity": "Sensitivity at {specificity} specificity",
+    "f1": "F1",
     "kappa": "Cohen's kappa",
+    "average_precision": "Average precision",
     "brier": "Brier score",
-    "certain_error": f"Error rate of the most certain {CERTAIN_SHARE:.0%}",
-    "certain_error_ratio": f"Relative error rate of the most certain {CERTAIN_SHARE:.0%}",
+    "certain_error": f"Error rate in the most certain {CERTAIN_SHARE:.0%} of scans",
+    "certain_error_ratio": f"Error rate ratio, most certain {CERTAIN_SHARE:.0%} to all scans",
     "slice_auc": "Slice AUC",
-    "top_slice_hit": "Top slice is positive",
+    "top_slice_hit": "Top-slice hit rate",
 }
 _SHORT_TITLES = {
-    "recall": "Recall",
-    "precision": "Precision",
+    "precision": "PPV",
     "npv": "NPV",
     "indeterminate_rate": "Indeterminate",
-    "decided_recall": "Recall, decided",
+    "decided_recall": "Sensitivity, decided",
     "decided_specificity": "Specificity, decided",
     "kappa": "Kappa",
     "brier": "Brier",
@@ -55,22 +61,32 @@ _LATEX = str.maketrans(
 Rows = Sequence[Sequence[str]]
 
 
-def metric_title(name: str, *, specificity: float = SPECIFICITY, short: bool = False) -> str:
-    if name == "sensitivity_at_specificity":
-        return f"Sensitivity at {100 * specificity:g}% specificity"
+def metric_title(
+    name: str,
+    *,
+    specificity: float = SPECIFICITY,
+    prevalence: float | None = None,
+    short: bool = False,
+) -> str:
     titles = _TITLES | _SHORT_TITLES if short else _TITLES
-    return titles.get(name, name.replace("_", " ").capitalize())
+    title = titles.get(name, name.replace("_", " ").capitalize())
+    return title.format(
+        specificity=f"{100 * specificity:g}%", prevalence=f"{100 * (prevalence or 0):g}%"
+    )
 
 
 def titled_metrics(
-    metrics: Mapping[str, Estimate], *, specificity: float = SPECIFICITY
+    metrics: Mapping[str, Estimate],
+    *,
+    specificity: float = SPECIFICITY,
+    prevalence: float | None = None,
 ) -> dict[str, Estimate]:
     """The rows of a table. Where every scan was decided, those rows would only repeat others."""
     repeated = () if metrics["indeterminate_rate"].value else OF_DECIDED_SCANS
     return {
-        metric_title(name, specificity=specificity): estimate
-        for name, estimate in metrics.items()
-        if name not in repeated
+        metric_title(name, specificity=specificity, prevalence=prevalence): metrics[name]
+        for name in _TITLES
+        if name in metrics and name not in repeated
     }
 
 

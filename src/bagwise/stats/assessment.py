@@ -18,7 +18,7 @@ from bagwise.stats.metrics import (
     scan_metrics,
     slice_metrics,
 )
-from bagwise.stats.prevalence import predictive_values
+from bagwise.stats.prevalence import DecisionCurve, decision_curve, predictive_values
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -26,7 +26,7 @@ class Assessment:
     """The metrics and curves of some scans, with the arrays of `score` for the labelled ones.
 
     A curve is None where it cannot be drawn: all but `errors` need a binary prediction, and
-    `roc` and `precision_recall` need scans of both classes.
+    `roc`, `precision_recall` and `decision_curve` need scans of both classes.
     """
 
     metrics: dict[str, Estimate]
@@ -34,6 +34,7 @@ class Assessment:
     y_score: np.ndarray
     y_pred: np.ndarray
     uncertainty: np.ndarray | None
+    prevalence: float | None = None
 
     def __repr__(self) -> str:
         return f"Assessment({self.count:,} scans, AUC {self.metrics['auc']})"
@@ -65,6 +66,10 @@ class Assessment:
     @property
     def precision_recall(self) -> curves.Curve | None:
         return curves.precision_recall_curve(self.y_true, self.y_score) if self.roc else None
+
+    @property
+    def decision_curve(self) -> DecisionCurve | None:
+        return decision_curve(self.y_true, self.y_score, self.prevalence) if self.roc else None
 
     @property
     def reliability(self) -> curves.Reliability | None:
@@ -144,4 +149,5 @@ def score(
         y_score=scores[known],
         y_pred=predicted,
         uncertainty=uncertain,
+        prevalence=prevalence,
     )

@@ -73,4 +73,4 @@ def threshold_for_sensitivity(
     weights = np.ones(len(order)) if patients is None else patient_weights(patients)[order]
     ranks = 1 + np.cumsum(weights) - weights
     allowed = np.count_nonzero(ranks <= (1 - sensitivity) * (weights.sum() + 1) + 1e-9)
-    return float(positives[order[max(allowed, 1) - 1]])
+    return float(positives[order[max(int(allowed), 1) - 1]])

@@ -73,4 +73,6 @@ def predictive_values(
             bound = prior[unseen] * exact_rate(0, len(set(patients[actual == unseen]))).high
             share = float(bound / (bound + chance(once, 1 - unseen, result)))
             values[name] = Estimate(1.0, 1 - share, 1.0) if value else Estimate(0.0, 0.0, share)
+        elif values[name].low == values[name].high:
+            values[name] = Estimate(value)
     return values

@@ -1,12 +1,16 @@
 """`bagwise evaluate`: score predictions against labels. Nothing is tuned on those labels."""
 
+import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from bagwise.errors import BagwiseError
-from bagwise.reports.evaluation import FILES, Evaluation, Miss, write_evaluation
+from bagwise.reports.evaluation import FILES, write_evaluation
+from bagwise.reports.evaluation.result import Evaluation
+from bagwise.reports.evaluation.tables import TESTS
 from bagwise.stats.assessment import Assessment
 from bagwise.stats.metrics import SPECIFICITY
 from bagwise.stats.projection import tsne
@@ -14,16 +18,16 @@ from bagwise.stats.splits import count_patients
 from bagwise.utils.files import PathLike
 from bagwise.workflows.destination import Destination
 from bagwise.workflows.evaluation.labelled import LabelledPredictions, label_predictions
-from bagwise.workflows.evaluation.prediction_table import read_predictions
+from bagwise.workflows.evaluation.paired import with_others
+from bagwise.workflows.evaluation.per_scan import misses, scan_rows
+from bagwise.workflows.evaluation.prediction_table import read_prediction_tables
 from bagwise.workflows.evaluation.slices import labelled_slices
 from bagwise.workflows.evaluation.subgroups import subgroups
 from bagwise.workflows.options import Columns
 
-_MISSES_PER_CLASS = 6
-
 
 def evaluate(
-    predictions: PathLike,
+    predictions: PathLike | Sequence[PathLike],
     *,
     labels: PathLike,
     output: PathLike,
@@ -31,32 +35,54 @@ def evaluate(
     slices: PathLike | None = None,
     by: Sequence[str] = (),
     specificity: float = SPECIFICITY,
+    prevalence: float | None = None,
     columns: Columns | None = None,
 ) -> Evaluation:
     """Score a table with `scan` and `probability`, and write metrics, tables and a report.
 
     Args:
+        predictions: With several tables, the result is that of the first. It holds the rest in
+            `others`, and the paired tests in `comparisons`.
         slices: The slice scores for `slice_labels`; by default, `slices.csv` beside the table.
-        by: Columns of the sheet whose values each get their own metrics.
+        by: Columns of the sheet or DICOM header fields, whose values each get their own metrics.
         specificity: Where to read the sensitivity off the ROC curve.
+        prevalence: Also give the predictive values at this share of positives.
 
     Example:
         >>> result = evaluate("results/predictions.csv", labels="labels.csv", output="scores")
         >>> print(result.metrics["auc"], result.counts["indeterminate"])
     """
+    paths = [predictions] if isinstance(predictions, str | os.PathLike) else list(predictions)
     if not 0 < specificity < 1:
         raise BagwiseError(f"The specificity is {specificity:g}. Give a share, such as 0.95.")
+    if prevalence is not None and not 0 < prevalence < 1:
+        raise BagwiseError(f"The prevalence is {prevalence:g}. Give a share, such as 0.1 for 10%.")
     if slices and not slice_labels:
         raise BagwiseError("Slice scores need labels to be scored against. Add --slice-labels.")
-    inputs = [predictions, labels, slice_labels, slices]
-    destination = Destination(output, "evaluate", FILES, inputs=inputs, outdates=["evaluate"])
-    table, columns = read_predictions(Path(predictions)), columns or Columns()
-    scans = label_predictions(table, labels, columns)
-    by_slice = {}
-    if slice_labels:
-        by_slice = labelled_slices(table, scans.rows, slice_labels, slices, scans.labels.names)
-    divisions = {name: subgroups(scans.labels.table[scans.kept], name, labels) for name in by}
-    evaluation = _evaluation(scans, by_slice, divisions, specificity)
+    names = [*FILES, TESTS] if len(paths) > 1 else FILES
+    inputs = [*paths, labels, slice_labels, slices]
+    destination = Destination(output, "evaluate", names, inputs=inputs, outdates=["evaluate"])
+    labelled = {
+        name: label_predictions(table, labels, columns or Columns())
+        for name, table in read_prediction_tables(paths).items()
+    }
+    evaluations = []
+    for name, scans in labelled.items():
+        by_slice = {}
+        # Of the other tables, only those of `predict` are sure to have slice scores.
+        if slice_labels and (not evaluations or scans.table.run):
+            scores = None if evaluations else slices
+            by_slice = labelled_slices(
+                scans.table, scans.rows, slice_labels, scores, scans.labels.names
+            )
+        divisions = {column: subgroups(scans, column, labels) for column in by}
+        evaluations.append(_evaluation(name, scans, by_slice, divisions, specificity, prevalence))
+    first, scans = evaluations[0], labelled[evaluations[0].name]
+    evaluation = replace(
+        with_others(evaluations, labelled),
+        misses=misses(scans, first.scans, Path(output)),
+        embedding=_embedding(scans, first.overall.y_true),
+    )
     evaluation.notes.extend(destination.notes)
     with destination.staged() as stage:
         write_evaluation(stage, evaluation)
@@ -64,62 +90,56 @@ def evaluate(
 
 
 def _evaluation(
+    name: str,
     scans: LabelledPredictions,
     slices: Mapping[int, np.ndarray],
     divisions: dict[str, dict[str, np.ndarray]],
     specificity: float,
+    prevalence: float | None,
 ) -> Evaluation:
-    table = scans.table
-    seen = table.seen_in_training[scans.rows]
-    if seen.any() and not seen.all():
-        divisions["seen in training"] = {"no": np.flatnonzero(~seen), "yes": np.flatnonzero(seen)}
-    overall = scans.assess(np.arange(len(scans.rows)), slices, specificity)
+    table, rows = scans.table, scan_rows(scans)
+    if prevalence and scans.overall[1].ndim > 1:
+        raise BagwiseError(
+            f"A prevalence is that of one finding, and {table.path} chooses among "
+            f"{len(scans.classes)} classes. Leave out --prevalence, or give yes/no labels."
+        )
+    seen_in = table.seen_in[scans.rows]
+    for use in ("training", "calibration"):
+        if (seen := seen_in == use).any() and not seen.all():
+            groups = {"no": np.flatnonzero(~seen), "yes": np.flatnonzero(seen)}
+            divisions[f"seen in {use}"] = groups
+    if len(uses := set(seen_in)) == 3:
+        divisions["seen by the model"] = {
+            use or "never": np.flatnonzero(seen_in == use) for use in sorted(uses)
+        }
+
+    def assess(places: np.ndarray) -> Assessment:
+        return scans.assess(places, slices, specificity, prevalence)
+
     return Evaluation(
+        name=name,
         label_names=list(scans.labels.names),
         classes=scans.classes,
-        overall=overall,
+        overall=assess(np.arange(len(scans.rows))),
         outputs=scans.assess_outputs(specificity),
         subgroups={
-            name: {value: scans.assess(rows, slices, specificity) for value, rows in groups.items()}
-            for name, groups in divisions.items()
+            column: {value: assess(places) for value, places in groups.items()}
+            for column, groups in divisions.items()
         },
         specificity=specificity,
+        prevalence=prevalence,
         decision=scans.decisions.rule,
         decision_warnings=scans.decisions.warnings,
         patients=count_patients(scans.patients),
-        refused=[table.ids[row] for row in np.flatnonzero(table.refused)],
-        unlabelled=[
-            table.ids[row] for row in np.setdiff1d(np.flatnonzero(~table.refused), scans.rows)
-        ],
-        indeterminate=[table.ids[row] for row in scans.rows[np.isnan(overall.y_pred)]],
-        seen_in_training=int(seen.sum()),
+        scans=rows,
+        removed=len(table.run.scans.keys() - set(table.ids)) if table.run else 0,
+        unmatched_rows=len(scans.labels.unmatched_rows),
+        seen_in_training=int(np.sum(seen_in == "training")),
+        seen_in_calibration=int(np.sum(seen_in == "calibration")),
         slices=list(slices.values()),
-        misses=_misses(scans, overall),
-        embedding=_embedding(scans, overall.y_true),
         model=table.model,
         notes=list(scans.labels.notes),
     )
-
-
-def _misses(scans: LabelledPredictions, overall: Assessment) -> list[Miss]:
-    """For each class, the wrong predictions that gave it the least probability."""
-    y_true, y_score, y_pred = overall.y_true, overall.y_score, overall.y_pred
-    run, names, ids = scans.table.run, scans.classes, scans.ids
-    shown = y_score[range(len(y_true)), y_true] if y_score.ndim > 1 else y_score
-    of_label = shown if y_score.ndim > 1 else np.where(y_true, shown, 1 - shown)
-    ranked = np.argsort(of_label, kind="stable")
-    ranked = ranked[(y_true != y_pred)[ranked]]
-    return [
-        Miss(
-            scan=ids[scan],
-            label=names[label],
-            prediction="indeterminate" if np.isnan(y_pred[scan]) else names[int(y_pred[scan])],
-            probability=float(shown[scan]),
-            picture=run.top_picture(ids[scan]) if run and ids[scan] in run.scans else None,
-        )
-        for label in reversed(range(len(names)))
-        for scan in ranked[y_true[ranked] == label][:_MISSES_PER_CLASS]
-    ]
 
 
 def _embedding(scans: LabelledPredictions, y_true: np.ndarray) -> dict[str, np.ndarray]:

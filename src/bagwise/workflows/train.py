@@ -16,6 +16,7 @@ from bagwise.stats.assessment import Assessment, score
 from bagwise.training.processes import is_first_process
 from bagwise.utils.files import PathLike
 from bagwise.workflows.destination import Destination
+from bagwise.workflows.inputs.slice_labels import with_training_slice_labels
 from bagwise.workflows.inputs.training_data import read_training_data, training_dataset
 from bagwise.workflows.options import Columns, Reading
 
@@ -46,6 +47,7 @@ def train(
     output: PathLike,
     *,
     labels: PathLike | None = None,
+    train_slice_labels: PathLike | None = None,
     model: ModelName = "auto",
     task: str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -56,6 +58,7 @@ def train(
 
     Args:
         labels: The sheet. Feature bags may hold their own labels.
+        train_slice_labels: A sheet with labels for any share of the slices, for neural models.
         settings: Of the model and of the task. With `init`, the model, the task and the settings
             default to those of the model that it names.
 
@@ -65,7 +68,8 @@ def train(
     """
     path, settings = Path(output), dict(settings or {})
     report = Path(f"{path}.html")
-    destination = model_destination(path, inputs=[data, labels, settings.get("init")])
+    inputs = [data, labels, train_slice_labels, settings.get("init")]
+    destination = model_destination(path, inputs=inputs)
     task = task or settings.pop("task", None)
     if init := settings.get("init"):
         settings["init"] = str(init)
@@ -80,7 +84,12 @@ def train(
     )
     given = {"task": task, "pos_label": joined.pos_label}
     estimator = make_model(model, **settings | {k: v for k, v in given.items() if v is not None})
+    if train_slice_labels:
+        estimator.check_takes_slice_labels()
     dataset, joined = training_dataset(estimator, bags, joined)
+    if train_slice_labels:
+        dataset, note = with_training_slice_labels(dataset, train_slice_labels, bags, joined)
+        joined = joined.with_notes(note)
     with estimator.fitting(dataset):
         held_out, notes = _held_out(estimator, dataset), [*joined.notes, *estimator.notes_]
         notes = list(map(dataset.nouns.worded, notes))

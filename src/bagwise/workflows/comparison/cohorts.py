@@ -15,17 +15,16 @@ from bagwise.experiments.folds import Split, external_splits, given_splits, rand
 from bagwise.io.features import FeatureBags
 from bagwise.io.features.bags import SliceMap
 from bagwise.io.labels.sheet import JoinedLabels
-from bagwise.io.labels.slices import read_slice_labels
 from bagwise.io.pseudonyms import keys_of
 from bagwise.io.tables.table import find_column, named_column
 from bagwise.models.base import BagClassifier
-from bagwise.tasks.registry import sheet_conventions
 from bagwise.utils.files import PathLike
 from bagwise.utils.text import counted, some_of
 from bagwise.workflows.inputs import training_data
 from bagwise.workflows.inputs.config import ComparisonConfig
 from bagwise.workflows.inputs.data import ScansOrBags, feature_names_of
 from bagwise.workflows.inputs.held_out import sheet_split, training_side
+from bagwise.workflows.inputs.slice_labels import slice_findings
 
 _DEFAULT_FOLDS = 5
 
@@ -111,12 +110,12 @@ def slice_labels_of(
         raise BagwiseError("These images have no slices to label. Leave out --slice-labels.")
     scored = scored_cohorts(cohorts).values()
     first = min(bags[0] for _, bags in scored)
-    y_true = read_slice_labels(
+    y_true = slice_findings(
         sheet,
         [identity for labels, _ in scored for identity in labels.identities],
         sources[first:],
-        sheet_conventions(data.task.name if data.task else None),
-        prefer=cohorts[0].names,
+        data.task.name if data.task else None,
+        cohorts[0].names,
     )
     if np.isnan(np.concatenate(y_true)).all():
         raise BagwiseError(f"{sheet} labels no slice of the scans that are being scored.")

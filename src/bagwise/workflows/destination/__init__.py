@@ -33,6 +33,8 @@ WORKLIST = "worklist.html"
 _PREDICTING = ("predict", "listen")
 # Under any other name, a command replaces only its own files.
 _SHARED_NAMES = (REPORT, WORKLIST, LINK_TABLE, "tests.csv")
+# The folders whose files can be outdated. Other subfolders name their files by content.
+_LISTED = ("", "figures")
 
 
 class Destination:
@@ -136,6 +138,9 @@ class Destination:
         try:
             for name in sorted(outdated, key=lambda name: name != last):
                 (self.folder / name).unlink(missing_ok=True)
+            for subfolder in {Path(name).parent for name in outdated if "/" in name}:
+                with suppress(OSError):  # It stays if it holds other files.
+                    (self.folder / subfolder).rmdir()
             if moves:
                 (self.folder / REPORT).replace(self.folder / WORKLIST)
             for name in sorted(digests, key=lambda name: name == last):
@@ -155,7 +160,7 @@ class Destination:
         """A changed file can neither be removed nor stay beside results that it does not fit."""
         if not self._outdates:
             return []
-        listed = {name for name in self._manifest.names() if "/" not in name}
+        listed = {name for name in self._manifest.names() if name.rpartition("/")[0] in _LISTED}
         outdated = []
         for name in sorted({*listed, *OLDER_NAMES, LINK_TABLE}):
             if (writer := self._writer(name)) in self._outdates:

@@ -1,18 +1,15 @@
 """Joining a sheet's labels to a table of predictions, as the arrays that `score` takes."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from bagwise.data.labels import encode_labels
 from bagwise.errors import BagwiseError
-from bagwise.io.labels.columns import HEADINGS
 from bagwise.io.labels.sheet import JoinedLabels
-from bagwise.io.labels.yes_no import truth_of
-from bagwise.io.tables.table import find_column, read_table
 from bagwise.stats.assessment import Assessment, score
 from bagwise.stats.metrics import one_vs_rest
 from bagwise.stats.splits import link_groups
@@ -21,6 +18,7 @@ from bagwise.tasks.registry import task_class
 from bagwise.utils.files import PathLike
 from bagwise.workflows.evaluation.decisions import Decisions
 from bagwise.workflows.evaluation.prediction_table import PredictionTable, same_label
+from bagwise.workflows.inputs.model_columns import columns_for_model
 from bagwise.workflows.inputs.patients import patient_groups
 from bagwise.workflows.inputs.sheets import join_labels
 from bagwise.workflows.options import Columns
@@ -65,7 +63,11 @@ class LabelledPredictions:
         return None if patients is None else link_groups(patients[self.kept])
 
     def assess(
-        self, chosen: np.ndarray, slices: Mapping[int, np.ndarray], specificity: float
+        self,
+        chosen: np.ndarray,
+        slices: Mapping[int, np.ndarray],
+        specificity: float,
+        prevalence: float | None,
     ) -> Assessment:
         """Score the scans at these places. `slices` is what `labelled_slices` returns."""
         uncertainty = self.table.uncertainty
@@ -80,6 +82,7 @@ class LabelledPredictions:
             slice_labels=[scan[0] for scan in by_slice] if slices else None,
             slice_scores=[scan[1] for scan in by_slice],
             specificity=specificity,
+            prevalence=prevalence,
         )
 
     def assess_outputs(self, specificity: float) -> dict[str, Assessment]:
@@ -93,40 +96,15 @@ class LabelledPredictions:
 def label_predictions(
     table: PredictionTable, sheet: PathLike, columns: Columns
 ) -> LabelledPredictions:
-    columns = _completed(columns, table, sheet)
+    join = cache(partial(join_labels, sheet, table.identities))
     with table.run.joining_sheet() if table.run else nullcontext():
-        labels = _joined(table, sheet, columns)
+        columns = columns_for_model(columns, table.label_encoder, list(table.outputs), sheet, join)
+        labels = join(columns)
     if len(labels.names) > 1:
         return _multilabel(table, labels)
     if len(columns.classes) > 2:
         return _multiclass(table, labels)
     return _binary(table, labels, sheet)
-
-
-def _joined(table: PredictionTable, sheet: PathLike, columns: Columns) -> JoinedLabels:
-    """The model's positive class is the sheet's too, unless the sheet says yes and no instead."""
-    positive = table.label_encoder.positive if table.label_encoder else None
-    if positive is None or columns.positive is not None:
-        return join_labels(sheet, table.identities, columns)
-    if truth_of(positive) is None and not str(positive).isdigit():
-        with suppress(BagwiseError):
-            if (plain := join_labels(sheet, table.identities, columns)).pos_label == 1:
-                return plain
-    named = columns if truth_of(positive) else replace(columns, positive=str(positive))
-    return join_labels(sheet, table.identities, named)
-
-
-def _completed(columns: Columns, table: PredictionTable, sheet: PathLike) -> Columns:
-    """Fill in what the predictions already say about the labels."""
-    names, encoder = list(table.outputs), table.label_encoder
-    if not names or columns.classes or columns.positive is not None:
-        return columns
-    if encoder is None or encoder.has_threshold:
-        cells = read_table(sheet, expect=[*HEADINGS, *columns.labels])
-        headings = tuple(filter(None, (find_column(cells, name) for name in names)))
-        if headings or encoder:
-            return replace(columns, labels=columns.labels or headings)
-    return replace(columns, classes=tuple(names)) if len(names) > 2 else columns
 
 
 def _binary(table: PredictionTable, labels: JoinedLabels, sheet: PathLike) -> LabelledPredictions:

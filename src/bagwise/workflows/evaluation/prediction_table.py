@@ -1,6 +1,8 @@
 """Reading a table of predictions, whether bagwise or another tool wrote it."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,9 @@ from bagwise.io.tables.numbers import check_row_names, to_numbers
 from bagwise.io.tables.table import find_column, heading_key, read_table
 from bagwise.io.tables.writing import unguard
 from bagwise.reports.results import ModelInfo, ScanResult
+from bagwise.utils.files import PathLike
 from bagwise.workflows.results.folder import Results, read_results
+from bagwise.workflows.results.tables import PREDICTIONS
 
 _PER_OUTPUT = "probability_"
 _MISSING = ["na", "nan", "n/a", "none", "null"]
@@ -31,6 +35,7 @@ class PredictionTable:
         outputs: The `probability_<name>` columns, by name.
         prediction: That column by row number, unless it is missing or blank.
         run: What `predict` left beside the table, if the table is that run's.
+        known: By ID, the scans of that run and of the runs that it is compared with.
     """
 
     path: Path
@@ -41,6 +46,7 @@ class PredictionTable:
     uncertainty: np.ndarray | None
     prediction: pd.Series | None
     run: Results | None
+    known: Mapping[str, ScanResult]
 
     @property
     def model(self) -> ModelInfo | None:
@@ -58,13 +64,20 @@ class PredictionTable:
 
     @cached_property
     def identities(self) -> list[Identity]:
-        known = self.run.scans if self.run else {}
+        known = self.known
         return [Identity.of(known[id_]) if id_ in known else Identity(id_) for id_ in self.ids]
 
-    @property
-    def seen_in_training(self) -> np.ndarray:
-        known = self.run.scans if self.run else {}
-        return np.array([id_ in known and known[id_].seen_in_training for id_ in self.ids])
+    @cached_property
+    def headers(self) -> list[Mapping[str, str] | None]:
+        return [self.known[id_].header if id_ in self.known else None for id_ in self.ids]
+
+    @cached_property
+    def seen_in(self) -> np.ndarray:
+        """What this table's model used each scan for: "training", "calibration" or nothing."""
+        scans = self.run.scans.values() if self.run else ()
+        uses = {scan.id: "calibration" for scan in scans if scan.seen_in_calibration}
+        uses |= {scan.id: "training" for scan in scans if scan.seen_in_training}
+        return np.array([uses.get(id_, "") for id_ in self.ids])
 
     def output_named(self, label: Any) -> str | None:
         if str(label) in self.outputs:
@@ -82,6 +95,28 @@ def same_label(first: Any, second: Any) -> bool:
 def _label_key(label: str) -> tuple[str, int]:
     """A plus sign tells `ER+` from `ER-`, and `a + b` from `ab`."""
     return heading_key(label), label.count("+")
+
+
+def read_prediction_tables(paths: Sequence[PathLike]) -> dict[str, PredictionTable]:
+    """By a short name that tells them apart. What one run knows of a scan serves all tables."""
+    files = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100  (keeps links' names)
+    if not files or len(set(files)) < len(files):
+        raise BagwiseError("Name at least one table of predictions, and each only once.")
+    tables = [read_predictions(Path(path)) for path in paths]
+    known = {id_: scan for table in tables[::-1] for id_, scan in table.known.items()}
+    known |= {id_: s for table in tables[::-1] for id_, s in table.known.items() if s.header}
+    shared = (replace(table, known=known) for table in tables)
+    return dict(zip(_short_names(files), shared, strict=True))
+
+
+def _short_names(files: Sequence[Path]) -> list[str]:
+    """The tables of `predict` all have one name, so their folders stand for them."""
+    names = [f.parent.name if f.name == PREDICTIONS and len(files) > 1 else f.stem for f in files]
+    depth = 0
+    while len(set(names)) < len(names) or not all(names):
+        depth += 1
+        names = ["/".join(file.parts[-depth:]) for file in files]
+    return names
 
 
 def read_predictions(path: Path) -> PredictionTable:
@@ -121,6 +156,7 @@ def read_predictions(path: Path) -> PredictionTable:
         uncertainty=optional_numbers(table[uncertainty], path) if uncertainty else None,
         prediction=unguarded(table[prediction]) if prediction and any(table[prediction]) else None,
         run=run,
+        known=run.scans if run else {},
     )
 
 

@@ -7,10 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bagwise.errors import BagwiseError
-from bagwise.io.labels.slices import read_slice_labels
 from bagwise.io.tables.numbers import to_numbers
 from bagwise.io.tables.table import find_column, read_table
-from bagwise.tasks.registry import sheet_conventions
 from bagwise.utils.files import PathLike
 from bagwise.workflows.evaluation.prediction_table import (
     PredictionTable,
@@ -19,6 +17,7 @@ from bagwise.workflows.evaluation.prediction_table import (
     scan_names,
     unguarded,
 )
+from bagwise.workflows.inputs.slice_labels import slice_findings
 from bagwise.workflows.results.folder import read_results
 from bagwise.workflows.results.tables import SLICES
 
@@ -45,10 +44,8 @@ def labelled_slices(
     if not identities:
         raise BagwiseError(f"{path} names none of the scans in {table.path}.")
     ids = [identity.id for identity in identities]
-    conventions = sheet_conventions(table.model.task if table.model else None)
-    labels = read_slice_labels(
-        sheet, identities, [sources[id_] for id_ in ids], conventions, prefer=label_names
-    )
+    task = table.model.task if table.model else None
+    labels = slice_findings(sheet, identities, [sources[id_] for id_ in ids], task, label_names)
     labelled = {id_: y for id_, y in zip(ids, labels, strict=True) if not np.isnan(y).all()}
     slices = {
         place: np.concatenate([labelled[id_][None], values[id_]])

@@ -9,7 +9,6 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from bagwise import BagwiseError, __version__, make_model
 from bagwise.io.features import write_bags
-from bagwise.reports import evaluation as report
 from bagwise.synthetic import heads
 from bagwise.workflows.evaluate import evaluate
 from bagwise.workflows.options import Columns
@@ -25,7 +24,7 @@ CHANCE = (0.3 * TRUTH + 0.7 * np.random.default_rng(0).random(40)).round(3)
 @pytest.fixture(autouse=True)
 def _charts_only_through_the_command_line(request, monkeypatch):
     if "cli" not in request.fixturenames:
-        monkeypatch.setattr(report, "_charts", lambda it: {"calibration": ""})
+        monkeypatch.setattr("bagwise.reports.evaluation.page.draw_charts", lambda it: {})
 
 
 @pytest.fixture
