@@ -17,7 +17,9 @@ RUNS = range(5)
 
 
 def halves(labels: np.ndarray, run: int) -> list[np.ndarray]:
-    return train_test_split(np.arange(len(labels)), test_size=0.5, stratify=labels, random_state=run)
+    return train_test_split(
+        np.arange(len(labels)), test_size=0.5, stratify=labels, random_state=run
+    )
 
 
 def calibration() -> None:

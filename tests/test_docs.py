@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bagwise
@@ -14,6 +15,7 @@ from bagwise.io.features import write_bags
 from bagwise.io.tables.writing import write_csv
 from bagwise.synthetic import femurs, heads, slides
 from bagwise.training import loop, trainer
+from tests.support.browser import review_command, save_reading
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -49,6 +51,8 @@ def examples(tmp_path_factory, _short_training):
     }
     rows = [[id_, k, k != "none", k == "epidural", k == "subdural"] for id_, k in kinds.items()]
     write_csv(folder / "subtypes.csv", ["scan", "kind", "hemorrhage", "epidural", "subdural"], rows)
+    others = heads.write_studies(folder / "test-export", 4, seed=0, size=128, slices=5, first=12)
+    write_csv(folder / "test-labels.csv", ["scan", "hemorrhage"], [[t.id, t.label] for t in others])
     model = bagwise.make_model("auto", task="hemorrhage", members=1)
     model.fit(bagwise.read_scans(folder / "export"), [truth.label for truth in truths])
     model.save(folder / "model.bagwise")
@@ -60,6 +64,13 @@ def examples(tmp_path_factory, _short_training):
     slides.write_sheet(folder / "slides.csv", slides.write_slides(folder / "slides", 12, seed=0))
     femurs.write_sheet(folder / "thighs.csv", femurs.write_femurs(folder / "thighs", 12, seed=0))
     return folder
+
+
+def mark_a_slice(*arguments):
+    """`review` runs until it is stopped, and waits for a reader."""
+    bleeds = pd.read_csv("slice_labels.csv").query("hemorrhage == 1").iloc[0]
+    with review_command(*arguments) as url:
+        save_reading(url, bleeds.scan, marks={int(bleeds.slice): 1})
 
 
 @pytest.mark.parametrize(
@@ -79,6 +90,9 @@ def test_the_examples_run(page, examples, tmp_path, monkeypatch, cli):
         for line in code.replace("\\\n", " ").splitlines():
             if words := shlex.split(line, comments=True):
                 assert words[0] == "bagwise"
+                if words[1] == "review":
+                    mark_a_slice(*words[2:])
+                    continue
                 status, _, complaint = cli(*words[1:])
                 assert status == 0, f"{line}\n{complaint}"
 

@@ -54,7 +54,13 @@ def test_the_slice_labels_of_test_rows_never_reach_the_model(cli):
 
 def test_rsnas_sheet_labels_the_slabs_of_scans_and_of_their_features():
     for n in range(4):
-        write_series(f"export/s{n}", phantom(slices=8, seed=n), key=n, heights=2.5 * np.arange(8), SliceThickness=2.5)
+        write_series(
+            f"export/s{n}",
+            phantom(slices=8, seed=n),
+            key=n,
+            heights=2.5 * np.arange(8),
+            SliceThickness=2.5,
+        )
         for number, path in enumerate(sorted(Path(f"export/s{n}").iterdir())):
             path.rename(path.with_name(f"ID_{n}0000000{number}.dcm"))
     sheet = {"scan": IDS[:4], "epidural": [0, 1, 0, 0], "subdural": [0, 0, 0, 1]}
