@@ -29,6 +29,7 @@ def calibrate(
         float | None,
         Option(metavar="P", help="The share of positives among the scans to come, as 0.1."),
     ] = None,
+    model_class: options.ModelClass = None,
     *,
     reading: Reading,
     columns: Columns,
@@ -46,6 +47,7 @@ def calibrate(
             target_sensitivity=target_sensitivity,
             threshold=threshold,
             prevalence=prevalence,
+            model_class=model_class,
             reading=reading,
             columns=columns,
         )

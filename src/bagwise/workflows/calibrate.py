@@ -18,6 +18,7 @@ from bagwise.models.base import BagClassifier
 from bagwise.models.model_file import load_model
 from bagwise.models.prediction import Prediction, Predictions
 from bagwise.models.recalibration import CalibrationGoal, Recalibration, recalibrate
+from bagwise.models.registry import ModelName
 from bagwise.reports.calibration import LocalCalibration, write_calibration_report
 from bagwise.stats.assessment import Assessment, score
 from bagwise.tasks.base import Task
@@ -43,6 +44,7 @@ def calibrate(
     target_sensitivity: float | None = None,
     threshold: float | None = None,
     prevalence: float | None = None,
+    model_class: ModelName | None = None,
     reading: Reading | None = None,
     columns: Columns | None = None,
 ) -> LocalCalibration:
@@ -52,6 +54,7 @@ def calibrate(
         model: A fitted model, a model file, or `"starter"`. It stays as it is.
         labels: The sheet. Feature bags may hold their own labels.
         target_sensitivity, threshold, prevalence: As for `BagClassifier.recalibrated`.
+        model_class: As for `load_model`.
 
     Example:
         >>> done = calibrate("starter", "export", "local.bagwise", labels="labels.csv")
@@ -59,7 +62,7 @@ def calibrate(
     """
     path, source = Path(output), None if isinstance(model, BagClassifier) else model
     destination = model_destination(path, inputs=[source, data, labels])
-    fitted = model if isinstance(model, BagClassifier) else load_model(model)
+    fitted = model if isinstance(model, BagClassifier) else load_model(model, model_class)
     goal = CalibrationGoal(
         target_sensitivity=target_sensitivity, threshold=threshold, prevalence=prevalence
     )
