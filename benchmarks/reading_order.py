@@ -4,14 +4,16 @@
     python -m benchmarks.reading_order informative [MODEL]   labels bought in each order
     python -m benchmarks.reading_order flip SHEET OUT.csv    a sheet with a tenth of it flipped
     python -m benchmarks.reading_order found RESULTS SHEET   the flips that lead a folder's queue
-    python -m benchmarks.reading_order afterwards TABLE SHEET
+    python -m benchmarks.reading_order afterwards SHEET SCORES [SCORES ...]
 
 For scans, run `flip`, then `bagwise compare` with the flipped sheet, then `found` with the true
-one. `afterwards` needs no training. It takes a table of out-of-fold probabilities from models that
-learned the true labels, and flips labels only then, so it leaves out the harm that flips do to a
-model. SHEET has the scans in its first column and 0 or 1 in its second.
+one. `afterwards` needs no training. It takes the out-of-fold probabilities of models that learned
+the true labels, as `compare`'s out_of_fold.csv or the JSON files of `benchmarks.ct_ich`. It flips
+labels only then, so it leaves out the harm that flips do to a model. SHEET has the scans in its
+first column and 0 or 1 in its second.
 """
 
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -78,8 +80,15 @@ def found(results, sheet):
     print(f"{share_found_in(results, read_sheet(sheet)):.0%} of the flips are in the first fifth")
 
 
-def afterwards(table, sheet):
-    scores = pd.read_csv(table, dtype={"scan": str}).groupby("scan").probability.mean().dropna()
+def read_scores(path):
+    if path.endswith(".json"):
+        answers = json.loads(Path(path).read_text())
+        return pd.Series({scan: answer["probability"] for scan, answer in answers.items()})
+    return pd.read_csv(path, dtype={"scan": str}).set_index("scan").probability
+
+
+def afterwards(sheet, *tables):
+    scores = pd.concat(map(read_scores, tables)).groupby(level=0).mean().dropna()
     truth = read_sheet(sheet)[scores.index].to_numpy()
     shares = np.array(
         [
