@@ -15,27 +15,28 @@ from playwright.sync_api import sync_playwright
 from bagwise.workflows.review import review
 from benchmarks.feature_sets import print_header, print_row
 
-OPEN_AND_SCROLL = """async (place) => {
+OPEN = """async (place) => {
   const frame = () => new Promise(requestAnimationFrame);
   const started = performance.now();
+  const shown = new Promise((resolve) => viewer.onSlice.push(() => viewer.view.pixels && resolve()));
   worklist.select(place);
-  while (!viewer.view?.pixels) await frame();
+  await shown;
   await frame();
-  const opening = performance.now() - started;
   const { count, rows } = viewer.view.pixels;
+  return [idOf(worklist.open), `${count} of ${rows} px`, performance.now() - started];
+}"""
+SCROLL = """async () => {
+  const { count } = viewer.view;
   const turns = [...Array(count - 1 - viewer.index).fill(120), ...Array(count - 1).fill(-120)];
   let late = 0;
-  const drawing = [];
   for (const deltaY of turns) {
-    const before = performance.now();
     $("stage").dispatchEvent(new WheelEvent("wheel", { deltaY }));
-    drawing.push(performance.now() - before);
-    await frame();
+    await new Promise(requestAnimationFrame);
     late += Number($("pixels").dataset.slice) !== viewer.index;
   }
-  const median = drawing.sort((a, b) => a - b)[drawing.length >> 1];
-  return [idOf(worklist.open), count, rows, opening, median, late, turns.length];
+  return [late, turns.length];
 }"""
+SCORED = "worklist.rows.flatMap((row, n) => row.dataset.verdict === 'refused' ? [] : n)"
 
 
 def main(results):
@@ -44,14 +45,25 @@ def main(results):
         page = browser.new_page(viewport={"width": 1366, "height": 768})
         page.goto(served.url + "#scan=")
         page.wait_for_selector("tbody tr")
-        scored = "worklist.rows.flatMap((row, n) => row.dataset.verdict === 'refused' ? [] : n)"
-        print_header("scan", "slices", "ms to open", "ms to draw", "late", "server's CPU ms in all")
-        for place in reversed(page.evaluate(scored)):
-            started = time.process_time()
-            scan, count, side, opening, drawing, late, turns = page.evaluate(OPEN_AND_SCROLL, place)
-            cpu = 1000 * (time.process_time() - started)
-            figures = f"{opening:.0f}", f"{drawing:.1f}", f"{late} of {turns}", f"{cpu:.0f}"
-            print_row(scan, f"{count} of {side} px", *figures)
+        tools = page.context.new_cdp_session(page)
+        tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+        def cpu_milliseconds():
+            """Of the server and of the page's main thread. A busy machine hardly changes them."""
+            metrics = {
+                m["name"]: m["value"] for m in tools.send("Performance.getMetrics")["metrics"]
+            }
+            return 1000 * (time.process_time() + metrics["ThreadTime"])
+
+        print_header("scan", "slices", "ms to open", "CPU ms", "late slices", "CPU ms per notch")
+        for place in reversed(page.evaluate(SCORED)):
+            before = cpu_milliseconds()
+            scan, size, opening = page.evaluate(OPEN, place)
+            opened = cpu_milliseconds()
+            late, turns = page.evaluate(SCROLL)
+            per_notch = (cpu_milliseconds() - opened) / turns
+            to_open = f"{opening:.0f}", f"{opened - before:.0f}"
+            print_row(scan, size, *to_open, f"{late} of {turns}", f"{per_notch:.1f}")
 
 
 if __name__ == "__main__":

@@ -123,9 +123,12 @@ function openNextUnread() {
   else readings.saving.then(() => ($("saved").textContent = "No other is unread"));
 }
 
-// A key that is held down must not switch a reading on and off.
+// Neither a key that is held down, nor Space after a click, may switch a reading off again.
 function bind(button, key, action) {
-  button.onclick = action;
+  button.onclick = (event) => {
+    if (event.detail) button.blur();
+    action();
+  };
   keys[key] = (event) => event.repeat || action();
 }
 
