@@ -1,7 +1,7 @@
 """How well the orders of `bagwise review` choose the scans to read next.
 
     python -m benchmarks.reading_order errors [MODEL]        flipped labels, on the slice features
-    python -m benchmarks.reading_order informative [MODEL]   labels bought in each order
+    python -m benchmarks.reading_order informative [MODEL [DRAWS]]
     python -m benchmarks.reading_order flip SHEET OUT.csv    a sheet with a tenth of it flipped
     python -m benchmarks.reading_order found RESULTS SHEET   the flips that lead a folder's queue
     python -m benchmarks.reading_order afterwards SHEET SCORES [SCORES ...]
@@ -32,7 +32,7 @@ from benchmarks.feature_sets import print_header, print_row, public_bags, public
 
 COHORTS, RUNS = ("cq500", "rsna"), range(5)
 FLIPPED, READ = 0.1, 0.2
-FIRST_LABELS, MORE_LABELS, DRAWS = 30, 30, 2
+FIRST_LABELS, MORE_LABELS = 30, 30
 
 
 def read_sheet(path):
@@ -122,13 +122,13 @@ def labels_bought(name, bags, y, seed):
     return [scored(model), *(scored(fit([*first, *pool[o[:MORE_LABELS]]])) for o in orders)]
 
 
-def informative(model="auto"):
+def informative(model="auto", draws=10):
     print_header("cohort", "labels", "AUC", "log loss")
     names = [f"{FIRST_LABELS}", *(f"+{MORE_LABELS} {how}" for how in ("at random", "informative"))]
     for cohort in COHORTS:
         sets = [public_bags(f"slice_features/{cohort}_{run}.csv") for run in RUNS]
         scores = np.array(
-            [labels_bought(model, *sets[n % len(sets)], n) for n in range(DRAWS * len(sets))]
+            [labels_bought(model, *sets[n % len(sets)], n) for n in range(int(draws))]
         )
         for name, (auc, loss) in zip(names, scores.mean(axis=0), strict=True):
             print_row(cohort, name, f"{auc:.3f}", f"{loss:.3f}")

@@ -18,7 +18,7 @@ from benchmarks.feature_sets import print_header, print_row
 OPEN = """async (place) => {
   const frame = () => new Promise(requestAnimationFrame);
   const started = performance.now();
-  const shown = new Promise((resolve) => viewer.onSlice.push(() => viewer.view.pixels && resolve()));
+  const shown = new Promise((done) => viewer.onSlice.push(() => viewer.view.pixels && done()));
   worklist.select(place);
   await shown;
   await frame();

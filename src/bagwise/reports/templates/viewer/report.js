@@ -1,10 +1,8 @@
 // The report: each view is inside the page, or in a script beside it.
 
-const showStored = (view, row, slice) => viewer.show({ ...view, caption: `Top ${part}s: ${row.dataset.top}` }, slice);
-
 worklist.load = (row, slice) => {
   const { view, verdict, top } = row.dataset;
-  if ($(view)) return showStored(JSON.parse($(view).textContent), row, slice);
+  if ($(view)) return viewer.show(JSON.parse($(view).textContent), slice);
   if (verdict === "refused") return viewer.say("There are no pictures without a result.");
   if (!view.endsWith(".js")) return viewer.say(`Top ${part}s: ${top}. All scores are in slices.csv.`);
   viewer.say("Loading…");
@@ -19,7 +17,7 @@ worklist.load = (row, slice) => {
 // Called by each file in the folder of pictures. A late one must not show under another's name.
 function showView(view) {
   const { row, slice } = document.currentScript;
-  if (row === worklist.open) showStored(view, row, slice);
+  if (row === worklist.open) viewer.show(view, slice);
 }
 
 worklist.setRows([...list.rows]);

@@ -41,8 +41,12 @@ let opening = null;
 let views = {};
 
 function present(view, slice, message = "") {
+  // A search may have closed the scan while it was loading.
+  if (!worklist.open) return;
   if (view) viewer.show(view, slice);
   viewer.say(message, { keep: Boolean(view) });
+  $("stored").disabled = !(view && views.source && views.stored?.pictures);
+  $("stored").setAttribute("aria-pressed", !$("stored").disabled && view === views.stored);
   readings.showOpen();
 }
 
@@ -71,7 +75,7 @@ worklist.load = async (row, slice) => {
     const first = clamp(current() ?? views.source.top[0] ?? header.count >> 1, 0, header.count - 1);
     await views.source.pixels.load(first);
     const hidesHeat = view?.heat?.some(Boolean) && !header.box;
-    present(views.source, first, `${message} ${hidesHeat ? "Press V for the heat map." : ""}`.trim());
+    present(views.source, first, `${message} ${hidesHeat ? "The heat map is on the model's input (V)." : ""}`.trim());
     const next = worklist.matching[worklist.matching.indexOf(worklist.open) + 1];
     if (next) await ask("source", { scan: idOf(next) }, { signal });
   } catch (error) {
@@ -79,11 +83,11 @@ worklist.load = async (row, slice) => {
   }
 };
 
-keys.v = $("window-values").onclick = () => {
-  if (!views.source || !views.stored?.pictures || !viewer.view) return;
+bind($("stored"), "v", () => {
+  if ($("stored").disabled) return;
   stage.fit();
   present(viewer.view.pixels ? views.stored : views.source, viewer.slice);
-};
+});
 
 let shown = "";
 

@@ -99,11 +99,11 @@ const viewer = {
     $("heat").hidden = !view.heat[index];
     $("outline").setAttribute("d", (view.outlines[index] ?? []).map((points) => `M${points.join(" ")}z`).join(""));
     const place = this.nameOf(index) + (view.count ? ` of ${view.count}` : "");
-    $("position").textContent =
-      view.pictures?.length === 1 && part !== "slice"
-        ? (view.caption ?? "")
-        : place + (view.scores ? ` · score ${view.scores[index].toFixed(2)}` : "");
-    const source = [view.sources?.[index], firstNumber && `${this.slice} in the tables`].filter(Boolean);
+    const score = view.scores ? ` · score ${view.scores[index].toFixed(2)}` : "";
+    const { top } = worklist.open.dataset;
+    const isOverview = view.pictures?.length === 1 && part !== "slice";
+    $("position").textContent = isOverview ? (top ? `Top ${part}s: ${top}` : "") : place + score;
+    const source = [view.sources?.[index], firstNumber && !isOverview && `${this.slice} in the tables`].filter(Boolean);
     $("source").textContent = $("source").title = source.join(" · ");
     for (const end of ["x1", "x2"]) $("cursor").setAttribute(end, index + 0.5);
     $("chart").setAttribute("aria-valuenow", index);
