@@ -12,6 +12,8 @@ const readings = {
   opened: new Map(),
   saving: Promise.resolve(),
   unsaved: 0,
+  // The scan whose change was refused. The alert stays while the reader goes on to others.
+  failed: null,
 
   of(id) {
     return this.opened.get(id) ?? { ...UNREAD, answer: this.answers.get(id) ?? null };
@@ -35,9 +37,11 @@ const readings = {
         const response = await ask("reading", {}, { method: "POST", body, headers: { "Content-Type": "application/json" } });
         const reading = await response.json();
         this.learn(id, reading);
-        warn(reading.warning ?? "");
+        if (this.failed === id) this.failed = null;
+        if (!this.failed) warn(reading.warning ?? "");
       } catch (error) {
         outcome = "Not saved";
+        this.failed = id;
         warn(`The change to ${id} was not saved. ${error.message}`);
       }
       if (!--this.unsaved) $("saved").textContent = outcome;

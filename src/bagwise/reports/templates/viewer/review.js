@@ -9,6 +9,11 @@ function warn(text) {
   $("alert").textContent = text;
 }
 
+// A reading that was not saved matters more than anything that goes wrong after it.
+function mention(error) {
+  if (!$("alert").textContent) warn(error.message);
+}
+
 async function ask(path, query, options) {
   const response = await fetch(`${path}?${new URLSearchParams(query)}`, options).catch(() => null);
   if (!response || response.status === 403) throw new Error(NO_SERVER);
@@ -54,7 +59,7 @@ worklist.load = async (row, slice) => {
   opening?.abort();
   const { signal } = (opening = new AbortController());
   const scan = idOf(row);
-  const fail = (error) => signal.aborted || warn(error.message);
+  const fail = (error) => signal.aborted || mention(error);
   views = {};
   $("comment").blur();
   $("saved").textContent = "";
@@ -109,14 +114,17 @@ async function poll() {
   try {
     await update();
   } catch (error) {
-    if (!$("alert").textContent) warn(error.message);
+    mention(error);
   }
   setTimeout(poll, POLL_MILLISECONDS);
 }
 
 $("order")?.addEventListener("change", ({ target }) => {
   target.blur();
-  update().then(() => worklist.sortBy(null), (error) => warn(error.message));
+  update().then(() => worklist.sortBy(null), mention);
 });
-$("alert").onclick = () => warn("");
+$("alert").onclick = () => {
+  readings.failed = null;
+  warn("");
+};
 poll();
