@@ -148,7 +148,7 @@ def endurance(folder):
     print(f"  rows: {len(rows)}, equal to predict's: {equal}, replaced on the way: {replaced}")
     print(f"  verdicts: {dict(Counter(row['prediction'] for row in rows))}")
     print(f"  current reports in the PACS: {len(reports)}, with predict's probability: {agreeing}")
-    print(f"  objects that are not withdrawn: {len(standing)}, rejection notes: {len(notes)}")
+    print(f"  objects that are not withdrawn: {len(standing)}")
     print(f"  objects that were sent again under the same UID: {repeats}")
     assert not lost
     assert len(rows) == equal == len(reports) == agreeing == len(standing) / 3 == STUDIES
