@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from socketserver import BaseServer
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from pydicom import Dataset
 from pynetdicom import (
@@ -23,6 +23,7 @@ from pynetdicom import (
     evt,
 )
 from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from bagwise.errors import BagwiseError
@@ -248,9 +249,10 @@ class _Connection(RequestHandler):
 
 def _file_start(event: evt.Event) -> bytes:
     """The preamble and file meta information. pydicom takes 1 ms per image to write them."""
+    request = cast(C_STORE, event.request)
     uids = {
-        0x02: event.request.AffectedSOPClassUID,
-        0x03: event.request.AffectedSOPInstanceUID,
+        0x02: request.AffectedSOPClassUID,
+        0x03: request.AffectedSOPInstanceUID,
         0x10: event.context.transfer_syntax,
         0x12: PYNETDICOM_IMPLEMENTATION_UID,
     }
