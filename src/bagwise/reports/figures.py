@@ -72,8 +72,6 @@ class Chart(Markup):
         """Write one file of each of `FORMATS`."""
         stem.parent.mkdir(exist_ok=True)
         stem.with_suffix(".svg").write_text(self.document, encoding="utf-8", errors="replace")
-        # Drawing the SVG has laid the figure out, which takes longer than drawing it.
-        self.figure.set_layout_engine(None)
         quick = {"compress_level": 1}
         _draw(self.figure, stem.with_suffix(".png"), dpi=_DOTS_PER_INCH, pil_kwargs=quick)
 
@@ -94,4 +92,8 @@ def _draw(figure: Figure, target: Path | io.StringIO, **options: Any) -> None:
     with warnings.catch_warnings():
         # The viewer of an SVG draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
+        # Left to savefig, the layout would cost a whole further drawing for each file.
+        if layout := figure.get_layout_engine():
+            layout.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(target, **options)
