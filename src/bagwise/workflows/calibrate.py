@@ -177,7 +177,7 @@ def _as_findings(model: BagClassifier, is_positive: np.ndarray, positive: object
             f"The model's probability is of not being {encoder.negative!r}, so that cannot be the "
             "positive class. Leave out --positive."
         )
-    return np.where(is_positive, encoder.positive, encoder.negative)
+    return np.array([encoder.negative, encoder.positive])[is_positive * 1]
 
 
 def _assessed(

@@ -66,7 +66,7 @@ def evaluate(
         name: label_predictions(table, labels, columns or Columns())
         for name, table in read_prediction_tables(paths).items()
     }
-    evaluations = []
+    evaluations: list[Evaluation] = []
     for name, scans in labelled.items():
         by_slice = {}
         # Of the other tables, only those of `predict` are sure to have slice scores.

@@ -1,7 +1,5 @@
 """The flow of scans from the export to the analysis, as STARD asks for it."""
 
-from typing import Any
-
 from matplotlib.figure import Figure
 
 from bagwise.reports.evaluation.result import Evaluation
@@ -24,11 +22,9 @@ def flow_chart(it: Evaluation) -> Chart:
     axes.set(xlim=(0, 5.6), ylim=(bottom, 3.5))
     axes.set_axis_off()
 
-    def box(x: float, y: float, *lines: str, **placing: Any) -> None:
+    def box(x: float, y: float, *lines: str, ha: str = "center", size: float = 9.5) -> None:
         text = "\n".join(filter(None, lines))
-        axes.text(
-            x, y, text, bbox=_BOX, linespacing=1.35, **{"ha": "center", "va": "center"} | placing
-        )
+        axes.text(x, y, text, bbox=_BOX, linespacing=1.35, ha=ha, va="center", size=size)
 
     def line(x: list[float], y: list[float]) -> None:
         axes.plot(x, y, color=MUTED, linewidth=0.9)

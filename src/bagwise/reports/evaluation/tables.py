@@ -54,8 +54,8 @@ def _write_scans(path: Path, it: Evaluation) -> None:
     for name, other in it.others.items():
         header += [f"{column} ({name})" for column in results]
         by_id = {row.scan: row for row in other.scans}
-        for cells in rows:
-            theirs = by_id.get(it.aliases.get(name, {}).get(cells[0], cells[0]))
+        for row, cells in zip(it.scans, rows, strict=True):
+            theirs = by_id.get(it.aliases[name].get(row.scan, row.scan))
             cells += [getattr(theirs, column, None) for column in results]
     write_csv(path, header, rows)
 

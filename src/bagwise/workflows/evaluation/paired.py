@@ -119,7 +119,7 @@ def _corrected(comparisons: list[Comparison]) -> list[Comparison]:
     families = defaultdict(list)
     for number, comparison in enumerate(comparisons):
         families[comparison.output, comparison.test.metric].append(number)
-    corrected = {}
+    corrected: dict[int, float] = {}
     for family in families.values():
         corrected |= dict(zip(family, holm([comparisons[n].test.p for n in family]), strict=True))
     return [one._replace(p_holm=float(corrected[n])) for n, one in enumerate(comparisons)]
