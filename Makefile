@@ -4,7 +4,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 # Between them, these use every dependency and extra.
 LOWEST_TESTS := tests/io tests/released tests/test_cli.py tests/test_parallel.py \
 	tests/nn/test_encoders.py tests/nn/test_gp.py tests/models/neural/test_pretrained.py \
-	tests/models/neural/test_starter.py tests/reports/test_dicom.py tests/tasks/test_tiles.py \
+	tests/models/neural/bleeds/test_starter.py tests/reports/test_dicom.py tests/tasks/test_tiles.py \
 	tests/models/neural/test_export.py tests/workflows/test_identifiers.py tests/workflows/test_slides.py \
 	tests/workflows/listening/test_receiving.py tests/workflows/reviewing/test_server.py
 

@@ -1,114 +1,153 @@
-"""The default hemorrhage model on the five folds of CT-ICH, and its ablations.
+"""Hemorrhage models on the five folds of CT-ICH.
 
     python -m benchmarks.ct_ich [VARIANT:SEED[:FOLD] ...]
 
-Each fold's answers are saved as it ends and are not computed again. The tables cover whatever
-runs are complete. Slice labels are read for scoring only.
+Each fold's model is saved as it ends and is not trained again. The tables cover the folds that
+were asked for. Slice labels, subtypes and masks are read for scoring only.
 """
 
-import json
 import os
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pandas as pd
 
 import bagwise
 from bagwise.stats import metrics
-from bagwise.utils.files import write_atomically
 
-VARIANTS = {"default": {}, "no-simulation": {"simulate": False}, "no-gp": {"gp": False}}
-RUNS = ["default:0", "default:1", "no-simulation:0", "no-gp:0"]
+# The starter has seen these scans, so every variant starts from nothing.
+VARIANTS = {
+    "default": ("auto", {}),
+    "no-simulation": ("auto", {"simulate": False}),
+    "no-gp": ("auto", {"gp": False}),
+    "att-gp": ("att-gp", {}),
+    "gp-att": ("gp-att", {}),
+    "att-mil": ("att-mil", {}),
+}
+RUNS = ["default:0", "att-gp:0"]
 RESULTS = Path("benchmark-results/ct_ich")
 
 
-def run_fold(data, cohort, variant, seed, fold):
-    path = RESULTS / f"{variant}-{seed}-{fold}.json"
-    if path.exists():
-        return
-    scans = bagwise.read_scans(data / "scans", image_window="40/120")
-    training, test = cohort[cohort.fold != fold], cohort[cohort.fold == fold]
-    model = bagwise.make_model("auto", task="hemorrhage", random_state=seed, **VARIANTS[variant])
-    started = time.perf_counter()
-    model.fit([scans[name] for name in training.scan], training.hemorrhage.to_numpy())
-    seconds = time.perf_counter() - started
-    answers = {
-        name: {
-            "probability": answer.probability,
-            "uncertainty": answer.uncertainty,
-            "doubt": answer.warning,
-            "scores": answer.scores.tolist(),
-            "seconds": seconds,
-        }
-        for name, answer in zip(
-            test.scan, model.explain_all([scans[name] for name in test.scan]), strict=True
-        )
+@cache
+def ct_ich():
+    """The folder, the table of patients, and the scans."""
+    folder = Path(os.environ["BAGWISE_DATA"]) / "ct_ich"
+    cohort = pd.read_csv(folder / "cohort.csv", dtype={"scan": str})
+    return folder, cohort, bagwise.read_scans(folder / "scans", image_window="40/120")
+
+
+@cache
+def fold_model(variant, seed, fold):
+    path = RESULTS / f"{variant}-{seed}-{fold}.bagwise"
+    if not path.exists():
+        _, cohort, scans = ct_ich()
+        name, settings = VARIANTS[variant]
+        if name != "auto":
+            # These are the very encoders that the model would train for itself.
+            fold_model("default", seed, fold)
+            settings = {"encoder_weights": str(RESULTS / f"default-{seed}-{fold}.bagwise")}
+        model = bagwise.make_model(name, task="hemorrhage", random_state=seed, **settings)
+        training, started = cohort[cohort.fold != fold], time.process_time()
+        model.fit([scans[scan] for scan in training.scan], training.hemorrhage.to_numpy())
+        assert len(model.training_digests_) == len(training), "It started from the starter."
+        RESULTS.mkdir(parents=True, exist_ok=True)
+        model.save(path)
+        print(f"{path.stem}: {time.process_time() - started:.0f} s of CPU", file=sys.stderr)
+    return bagwise.load_model(path)
+
+
+def scored(model, patient):
+    """One held-out scan's row."""
+    folder, _, scans = ct_ich()
+    scan = scans[patient.scan]
+    prediction = model.explain(scan)
+    row = {
+        "probability": prediction.probability,
+        "verdict": prediction.verdict,
+        "scores": prediction.slice_scores,
+        "has_heat": bool(prediction.heatmaps.any()),
     }
-    write_atomically(path, json.dumps(answers))
-    print(f"{variant}, seed {seed}, fold {fold}: trained in {seconds:.0f} s", file=sys.stderr)
+    if patient.hemorrhage and getattr(model, "simulate", True):
+        segmentation = bagwise.segment(model, scan, prediction)
+        if segmentation.bleeds:
+            row["subtype_is_right"] = getattr(patient, segmentation.bleeds[0].subtype)
+        names = [Path(source).stem for source in scan.sources]
+        row["overlaps"] = [
+            overlap(cv2.imread(str(path), 0) > 127, segmentation.labels[names.index(path.stem)] > 0)
+            for path in sorted(folder.glob(f"masks/{patient.scan}/*.png"))
+        ]
+    return row
 
 
-def pooled(variant, seed, cohort):
-    answers = {}
-    for path in RESULTS.glob(f"{variant}-{seed}-*.json"):
-        answers |= json.loads(path.read_text())
-    return pd.DataFrame([answers[n] for n in cohort.scan]) if len(answers) == len(cohort) else None
+def overlap(y_true, y_pred):
+    """The numerator and the denominator of Dice."""
+    return 2 * int((y_true & y_pred).sum()), int(y_true.sum() + y_pred.sum())
 
 
-def figures(answers, cohort, slice_labels):
-    truth, probability = cohort.hemorrhage.to_numpy(), answers.probability.to_numpy()
-    of_scans = metrics.scan_metrics(truth, probability)
-    of_slices = metrics.slice_metrics(slice_labels, list(map(np.array, answers.scores)))
-    wrong = (probability >= 0.5) != truth
-    rankings = {"uncertainty": answers.uncertainty, "distance from 0.5": -abs(probability - 0.5)}
+def figures(table):
+    slices = pd.read_csv(ct_ich()[0] / "slice_labels.csv", dtype={"scan": str}).sort_values("slice")
+    slice_labels = [slices[slices.scan == name].hemorrhage.to_numpy() for name in table.scan]
+    y_true, y_score = table.hemorrhage.to_numpy(), table.probability.to_numpy()
+    of_slices = metrics.slice_metrics(slice_labels, list(table.scores))
+    positives, negatives = table[y_true == 1], table[y_true == 0]
     subsets = {
-        "folds 0-2": cohort.fold <= 2,
-        "folds 3-4": cohort.fold >= 3,
-        "patients up to 097": cohort.scan <= "097",
-        "no fracture": cohort.fracture == 0,
+        "folds 0-2": table.fold <= 2,
+        "folds 3-4": table.fold >= 3,
+        "patients up to 097": table.scan <= "097",
+        "no fracture": table.fracture == 0,
     }
     return {
-        "scan AUC": of_scans["auc"],
+        "scan AUC": metrics.auc(y_true, y_score),
         "slice AUC": of_slices["slice_auc"],
         "top slice has blood": of_slices["top_slice_hit"],
-        "Brier score": of_scans["brier"],
-        "sensitivity": of_scans["recall"],
-        "specificity": of_scans["specificity"],
+        "Brier score": f"{np.mean((y_score - y_true) ** 2):.3f}",
+        "bleeds called positive": share(positives.verdict == "positive"),
+        "others not called positive": share(negatives.verdict != "positive"),
+        "indeterminate": share(table.verdict == "indeterminate"),
+        "scans not called positive that show heat": share(
+            table.has_heat[table.verdict != "positive"]
+        ),
         **{
-            f"errors in the surest 70%, by {name}": metrics.certainty_metrics(wrong, ranking)[
-                "certain_error_ratio"
-            ]
-            for name, ranking in rankings.items()
-        },
-        **{
-            f"scan AUC, {name}": metrics.auc(truth[rows], probability[rows])
+            f"scan AUC, {name}": metrics.auc(y_true[rows], y_score[rows])
             for name, rows in subsets.items()
+            if rows.any()
         },
+        **(outline_figures(positives) if "subtype_is_right" in table else {}),
     }
+
+
+def outline_figures(positives):
+    """A bleed that was missed has no subtype and no outline, and counts as wrong."""
+    by_scan = [np.array(pairs) for pairs in positives.overlaps if pairs]
+    by_slice = np.concatenate(by_scan)
+    return {
+        "subtype is right, of all bleeds": share(positives.subtype_is_right == 1),
+        "subtype is right, of those outlined": share(positives.subtype_is_right.dropna() == 1),
+        "Dice, all outlined pixels": f"{np.divide(*by_slice.sum(axis=0)):.3f}",
+        "Dice, mean of the slices": f"{np.mean(np.divide(*by_slice.T)):.3f}",
+        "Dice, each scan": ", ".join(f"{np.divide(*pairs.sum(axis=0)):.2f}" for pairs in by_scan),
+    }
+
+
+def share(flags):
+    return f"{flags.mean():.0%} ({flags.sum()} of {len(flags)})"
 
 
 def main():
-    data = Path(os.environ["BAGWISE_DATA"]) / "ct_ich"
-    cohort = pd.read_csv(data / "cohort.csv", dtype={"scan": str})
+    cohort, columns = ct_ich()[1], {}
     for run in sys.argv[1:] or RUNS:
         variant, seed, *folds = run.split(":")
-        for fold in folds or range(5):
-            run_fold(data, cohort, variant, int(seed), int(fold))
-    slices = pd.read_csv(data / "slice_labels.csv", dtype={"scan": str}).sort_values("slice")
-    slice_labels = [slices[slices.scan == name].hemorrhage.to_numpy() for name in cohort.scan]
-    columns = {}
-    for run in RUNS:
-        if (answers := pooled(*run.split(":"), cohort)) is not None:
-            columns[run] = figures(answers, cohort, slice_labels)
-            print(f"{run}: {answers.doubt.notna().sum()} scans doubted", file=sys.stderr)
-    seeds = [found for run, found in columns.items() if run.startswith("default")]
-    print("| | mean of the default's seeds |", " | ".join(columns), "|")
-    print("|---" * (2 + len(columns)) + "|")
-    for name in seeds[0] if seeds else []:
-        mean = np.mean([found[name].value for found in seeds])
-        print(f"| {name} | {mean:.3f} |", " | ".join(str(c[name]) for c in columns.values()), "|")
+        patients = cohort[cohort.fold.isin(list(map(int, folds or range(5))))]
+        rows = [scored(fold_model(variant, int(seed), p.fold), p) for p in patients.itertuples()]
+        columns[run] = figures(patients.reset_index().join(pd.DataFrame(rows)))
+    print("| |", " | ".join(columns), "|")
+    print("|---" * (1 + len(columns)) + "|")
+    for name in next(iter(columns.values())):
+        print(f"| {name} |", " | ".join(str(c.get(name, "")) for c in columns.values()), "|")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from bagwise.utils.parallel import cores
 
 SCANS, SLICES = 32, 36
 MODELS = {
-    "att-gp": {"task": "hemorrhage", "epochs": 2},
+    "att-gp": {"task": "hemorrhage", "encoder": "paper", "epochs": 2},
     "bleed-net": {"epochs": 2, "members": 1},
 }
 

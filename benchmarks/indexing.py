@@ -44,7 +44,10 @@ def predict_with_damage(tree: Path, folder: Path) -> str:
         path = sorted(study.iterdir())[number % SLICES]
         os.truncate(path, path.stat().st_size * (number % 10) // 10)
     heads.write_sheets(folder, heads.write_studies(folder / "train", 12, seed=0, size=64, slices=4))
-    model, quick = folder / "model.bagwise", ("--set", "epochs=1", "--set", "image_size=64")
+    model, quick = (
+        folder / "model.bagwise",
+        ("--set=encoder=paper", "--set=epochs=1", "--set=image_size=64"),
+    )
     sheet = folder / "labels.csv"
     command(
         "train", folder / "train", "--labels", sheet, "--model", "att-mil", *quick, "-o", model

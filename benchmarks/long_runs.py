@@ -26,7 +26,7 @@ _SIZE, _SLICES = 256, 12
 def train(data: Path, path: Path, size: int) -> None:
     from bagwise import make_model, read_scans
 
-    model = make_model("att-gp", task="hemorrhage", image_size=size, epochs=1)
+    model = make_model("att-gp", task="hemorrhage", encoder="paper", image_size=size, epochs=1)
     scans = read_scans(data)
     model.fit(scans, np.arange(len(scans)) % 2).save(path)
 

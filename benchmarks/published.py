@@ -32,7 +32,8 @@ import sys, time, bagwise
 folder, count = sys.argv[1], int(sys.argv[2])
 scans = bagwise.read_scans(f"{folder}/copies")[:count]
 for epochs in map(int, sys.argv[3:]):
-    model = bagwise.make_model("att-gp", task="hemorrhage", epochs=epochs, validation_fraction=0)
+    settings = {"encoder": "paper", "epochs": epochs, "validation_fraction": 0}
+    model = bagwise.make_model("att-gp", task="hemorrhage", **settings)
     started = time.perf_counter()
     model.fit(scans, [0, 1] * (count // 2))
     print(time.perf_counter() - started)

@@ -1,20 +1,25 @@
-"""How the starter's answers hold when CT-ICH's scans are changed as other scanners would.
+"""How hemorrhage models hold up when scans change, and whether `uncertainty` finds their errors.
 
-The starter was trained on these scans, so the AUCs show stability and are no test results.
+CT-ICH's scans are changed as other scanners would, and each is scored by the model of
+`benchmarks.ct_ich` that never saw it. RSNA's slices are scored by the starter.
 """
 
 import dataclasses
-import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import cv2
 import numpy as np
-import pandas as pd
+from scipy.special import logit
 
 import bagwise
+from bagwise.bags import Bags
 from bagwise.io.scan import Scan, Volume
+from bagwise.models.prediction import Predictions
 from bagwise.stats.metrics import auc
+from benchmarks.ct_ich import ct_ich, fold_model
+from benchmarks.starter import rsna_slices
 
 
 def each(change):
@@ -68,24 +73,56 @@ class Changed(Scan):
         return dataclasses.replace(volume, pixels=self.change(volume.pixels.astype(np.float32)))
 
 
-def main():
-    data = Path(os.environ["BAGWISE_DATA"]) / "ct_ich"
-    labels = pd.read_csv(data / "labels.csv", dtype={"scan": str})
-    scans, model = (
-        bagwise.read_scans(data / "scans", image_window="40/120"),
-        bagwise.load_model("starter"),
+def error_ranking(predictions, y_true, thresholds):
+    """The AUC with which each measure tells wrong calls from right ones."""
+    logits, is_wrong = (
+        logit(predictions.probability),
+        (predictions.probability >= thresholds) != y_true,
     )
-    print("| change | AUC | positives called, of 36 | negatives called, of 46 | doubted |")
+    # A warning sets `uncertainty` to 1, and the GP has no part in that.
+    kept = np.array([not one.indeterminate for one in predictions])
+    measures = {
+        "uncertainty": predictions.uncertainty,
+        "distance from the threshold": -np.abs(logits - logit(thresholds)),
+        "distance from 0.5": -np.abs(logits),
+    }
+    areas = (f"{name} {auc(is_wrong[kept], m[kept]).value:.3f}" for name, m in measures.items())
+    return f"{is_wrong[kept].sum()} errors in {kept.sum()}: {', '.join(areas)}"
+
+
+def main():
+    _, cohort, scans = ct_ich()
+    models = [fold_model("default", 0, fold) for fold in cohort.fold]
+    y_true, thresholds = cohort.hemorrhage.to_numpy(), np.array([m.threshold_ for m in models])
+    degraded = Predictions()
+    print("| change | scan AUC | bleeds called, of 36 | others called, of 46 | indeterminate |")
     print("|---|---|---|---|---|")
     for name, change in CHANGES.items():
-        changed = [
-            Changed(id=n, fingerprint="", source=scans[n], change=change) for n in labels.scan
-        ]
-        answers = model.explain_all(changed)
-        area = auc(labels.hemorrhage, [answer.probability for answer in answers]).value
-        called = pd.Series([answer.positive for answer in answers]).groupby(labels.hemorrhage).sum()
-        doubted = sum(answer.warning is not None for answer in answers)
-        print(f"| {name} | {area:.3f} | {called[1]} | {called[0]} | {doubted} |", flush=True)
+        changed = (
+            Changed(id=n, fingerprint="", source=scans[n], change=change) for n in cohort.scan
+        )
+        predictions = Predictions(
+            model.explain(scan).without_pictures()
+            for model, scan in zip(models, changed, strict=True)
+        )
+        if name != "none":
+            degraded += predictions
+        area = auc(y_true, predictions.probability).value
+        called = [predictions.positive[y_true == label].sum() for label in (1, 0)]
+        unsure = sum(one.indeterminate for one in predictions)
+        print(f"| {name} | {area:.3f} | {called[0]} | {called[1]} | {unsure} |", flush=True)
+    repeats = len(CHANGES) - 1
+    print("\nChanged scans:", error_ranking(degraded, *np.tile([y_true, thresholds], repeats)))
+    with tempfile.TemporaryDirectory() as folder:
+        (table, slices), starter = rsna_slices(Path(folder)), bagwise.load_model("starter")
+        # A lone slice is part of a head, which would make every negative indeterminate.
+        foreign = without_warnings(starter, slices)
+    print("RSNA's slices:", error_ranking(foreign, table.hemorrhage.to_numpy(), starter.threshold_))
+
+
+def without_warnings(model, scans):
+    outputs = [model._infer(Bags.join([model.preprocess(scan).bag]))[0] for scan in scans]
+    return model._predictions(outputs, [""] * len(scans))
 
 
 if __name__ == "__main__":

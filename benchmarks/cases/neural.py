@@ -10,9 +10,9 @@ from bagwise.synthetic import heads
 from benchmarks.case import Case, command
 
 SETTINGS = {
-    "att-mil": {"epochs": 1, "image_size": 256},
-    "att-gp": {"epochs": 1, "image_size": 256},
-    "gp-att": {"epochs": 1, "image_size": 256},
+    "att-mil": {"encoder": "paper", "epochs": 1, "image_size": 256},
+    "att-gp": {"encoder": "paper", "epochs": 1, "image_size": 256},
+    "gp-att": {"encoder": "paper", "epochs": 1, "image_size": 256},
     "bleed-net": {"epochs": 1, "members": 1},
 }
 

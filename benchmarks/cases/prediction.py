@@ -33,7 +33,7 @@ def cases(size: Size, folder: Path) -> Iterator[Case]:
 def _scans(count: int, folder: Path) -> Iterator[Case]:
     data, path = folder / "to-predict", folder / "predictor.bagwise"
     truths = heads.write_studies(data, count, seed=5, slices=24)
-    model = make_model("att-gp", task="hemorrhage", image_size=256, epochs=1)
+    model = make_model("att-gp", task="hemorrhage", encoder="paper", image_size=256, epochs=1)
     model.fit(read_scans(data)[:4], [truth.label for truth in truths[:4]]).save(path)
 
     work = "predict with att-gp at 256 px, tables and report"

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from bagwise.io.features import read_bags
     from bagwise.io.slides.slide import read_slides
     from bagwise.models import Prediction, load_model, make_model
+    from bagwise.models.neural.bleeds.segmentation import segment
     from bagwise.tasks.reading import read_scans
 else:
     __getattr__, __dir__ = lazy_names(
@@ -35,6 +36,7 @@ else:
             "read_bags": "io.features",
             "read_scans": "tasks.reading",
             "read_slides": "io.slides.slide",
+            "segment": "models.neural.bleeds.segmentation",
         },
     )
 
@@ -51,4 +53,5 @@ __all__ = [
     "read_bags",
     "read_scans",
     "read_slides",
+    "segment",
 ]

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from bagwise import make_model
 from bagwise.models.calibration import Calibrator
+from tests.support.memory import scan_of
 
 
 def overconfident(count, seed=0):
@@ -51,3 +53,36 @@ def test_uncertainty_is_twice_the_chance_of_error_and_grows_with_the_spread():
         2 * expit(-draws).mean(), abs=0.01
     )
     assert 0 < calibrator.uncertainty(calibrator.probabilities(np.array([1e9]))[0], 0) < 1e-9
+
+
+def test_the_cautious_rule_only_lowers_the_threshold_of_any_finding():
+    logits, y_true = (np.tile(column, 2) for column in overconfident(400))
+    exact, cautious = (
+        fit(logits, y_true, 0.9)[0] for fit in (Calibrator.fit, Calibrator.fit_cautious)
+    )
+    assert cautious.thresholds.tolist() == [exact.thresholds[0], 0.5]
+    assert exact.thresholds[0] < 0.5
+    separable = 10 * y_true - 5
+    assert Calibrator.fit(separable, y_true, 0.9)[0].thresholds[0] > 0.9
+    assert Calibrator.fit_cautious(separable, y_true, 0.9)[0].thresholds[0] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("settings", "missed"),
+    [
+        ({}, 1),
+        ({"target_sensitivity": 0.8}, 3),
+        ({"target_sensitivity": "none"}, None),
+        ({"task": "ct"}, None),
+    ],
+    ids=str,
+)
+def test_hemorrhage_aims_at_nine_bleeds_in_ten_by_default(settings, missed, monkeypatch):
+    """Of 20 held-out positives, the k-th lowest is expected to find 1 − k / 21 of new ones."""
+    y = np.arange(40) % 2
+    held_out = (np.arange(40) / 10 + y)[:, None]
+    scans = [scan_of(np.full((1, 16, 16), level, np.int16)) for level in range(40)]
+    model = make_model("max", **{"task": "hemorrhage", "image_size": 16} | settings)
+    monkeypatch.setattr(type(model), "_fit", lambda self, data: held_out)
+    positives = model.fit(scans, y).calibrator_.probabilities(held_out[y == 1])[:, 0]
+    assert model.threshold_ == pytest.approx(0.5 if missed is None else positives[missed])

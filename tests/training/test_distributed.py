@@ -12,7 +12,8 @@ import torch
 
 from bagwise import load_model
 from bagwise.io.features import write_bags
-from bagwise.models.neural.bleed_recipe import BleedRecipe
+from bagwise.models.neural.bleeds.pooling_recipe import PoolingRecipe
+from bagwise.models.neural.bleeds.recipe import BleedRecipe
 from bagwise.training.processes import is_first_process, launched_processes
 from bagwise.utils.parallel.threads import threads_at_most
 from bagwise.workflows.train import train
@@ -74,8 +75,11 @@ def test_both_processes_learn_the_same_bleed_net(folder):
 
 
 def test_a_bleed_nets_step_is_that_of_one_process_with_both_batches(folder, monkeypatch):
-    steps = BleedRecipe.plan_epoch
-    monkeypatch.setattr(BleedRecipe, "plan_epoch", lambda *given: steps(*given[:-1], processes=2))
+    def for_two(plan_epoch):
+        return lambda *given: plan_epoch(*given[:-1], processes=2)
+
+    for recipe in (BleedRecipe, PoolingRecipe):
+        monkeypatch.setattr(recipe, "plan_epoch", for_two(recipe.plan_epoch))
     with threads_at_most(1):  # As each of the two has, since rounding follows the threads.
         two, one = load_model(folder / "0" / "bleed-net"), bleed_net()
     pairs = zip(two.networks_[0].parameters(), one.networks_[0].parameters(), strict=True)

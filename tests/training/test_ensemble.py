@@ -4,13 +4,15 @@ import pytest
 import torch
 
 from bagwise import make_model
-from bagwise.models.neural import bleed_recipe
+from bagwise.models.neural.bleeds import recipe as bleed_recipe
 from bagwise.training import checkpoint, trainer
 from bagwise.utils.parallel import cores
 from tests.support.memory import head_scans
 from tests.support.training import assert_same_model, interrupt, watched_epochs
 
 SCANS, Y = head_scans(range(6), slices=3)
+# The pooling stages train in this process, after the encoders.
+POOLING = [(member, epoch) for member in range(3) for epoch in range(2)]
 
 pytestmark = pytest.mark.skipif(cores() < 2, reason="one core has no workers")
 
@@ -45,7 +47,7 @@ def test_workers_train_the_same_model_and_go_on_from_a_checkpoint(after, monkeyp
     torch.set_num_threads(2)
     with watched_epochs() as begun_here:
         assert_same_model(tiny().fit(SCANS, Y), in_turn)
-    assert begun_here == ([(2, 1)] if after else []), "only a lone network trains here"
+    assert begun_here == ([(2, 1)] if after else []) + POOLING, "only a lone encoder trains here"
 
 
 def test_the_epochs_that_workers_finished_are_kept(monkeypatch):
@@ -65,4 +67,4 @@ def test_the_epochs_that_workers_finished_are_kept(monkeypatch):
             tiny().fit(SCANS, Y)
     with watched_epochs() as begun:
         assert_same_model(tiny().fit(SCANS, Y), in_turn)
-    assert begun == [(0, 1), (1, 1), (2, 1)]
+    assert begun == [(0, 1), (1, 1), (2, 1), *POOLING]

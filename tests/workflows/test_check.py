@@ -14,7 +14,7 @@ from bagwise.tasks.ct import Slices
 from tests.support.clusters import loopback_cluster
 from tests.support.dicom import lying, make_uid, only_scan, phantom, write_series
 
-QUICK = ("--model", "att-mil", "--set", "epochs=1", "--set", "image_size=64")
+QUICK = ("--model", "att-mil", "--set=encoder=paper", "--set", "epochs=1", "--set", "image_size=64")
 HOSTILE = "=1+1<img src=x onerror=alert(1)>"
 
 

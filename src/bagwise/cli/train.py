@@ -74,7 +74,7 @@ def train(
     if done.held_out:
         auc = done.held_out.metrics["auc"]
         say(f"AUC on the {counted(done.held_out.count, noun)} held out for validation: {auc}.")
-    if done.model.target_sensitivity and done.model.label_encoder_.has_threshold:
+    if done.model.threshold_ != 0.5 and done.model.label_encoder_.has_threshold:
         say(f"Threshold: {done.model.threshold_:.3g}.")
     for note in done.notes:
         say(f"Note: {note}")

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
         SmoothAtt,
     )
     from bagwise.models.neural.baselines import CLAM, DSMIL, DTFD, Transformer, TransMIL
-    from bagwise.models.neural.bleed_net import BleedNet
+    from bagwise.models.neural.bleeds.model import BleedNet
     from bagwise.models.neural.custom import CustomNetwork
     from bagwise.models.neural.score_pooling import (
         LSEMIL,

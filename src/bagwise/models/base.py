@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Self, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from pydantic import Field
@@ -58,7 +58,8 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         task: How scans become instances. Feature bags need none.
         task_settings: Settings of that task, by name.
         pos_label: The positive class, unless it is 1, true, yes or positive.
-        target_sensitivity: Set the threshold to find this share of positives, instead of at 0.5.
+        target_sensitivity: Set the threshold to find this share of positives, or with "none" at
+            0.5. "auto" is 0.9 for hemorrhage, with a threshold of at most 0.5, and else "none".
         random_state: The seed of everything random in `fit`.
     """
 
@@ -80,7 +81,9 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
     task: str | None = None
     task_settings: dict[str, Any] | None = None
     pos_label: Label | None = None
-    target_sensitivity: Annotated[float, Field(gt=0, le=1)] | None = None
+    target_sensitivity: Annotated[float, Field(gt=0, le=1)] | Literal["auto", "none"] | None = (
+        "auto"
+    )
     random_state: Annotated[int, Field(ge=0, lt=2**31)] = 0
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -247,21 +250,26 @@ class BagClassifier(Settings, ClassifierMixin, BaseEstimator, ABC):
         return 0
 
     def _calibrate(self, data: Dataset) -> None:
-        folds = self._calibration_folds() or (5 if self.target_sensitivity else 0)
+        sensitivity, is_cautious = self.sensitivity_rule()
+        # Only a sensitivity that was asked for is worth five further fits.
+        folds = self._calibration_folds() or (5 if sensitivity and not is_cautious else 0)
         if self.held_out_ is None and folds:
             self.held_out_ = self.held_out_logits(data, folds)
         if self.held_out_ is None:
             return
-        self.calibrator_, notes = Calibrator.fit(
-            self.held_out_, data.targets, self.target_sensitivity
-        )
+        fit = Calibrator.fit_cautious if is_cautious else Calibrator.fit
+        self.calibrator_, notes = fit(self.held_out_, data.targets, sensitivity)
         self.notes_ += notes
-        if self.target_sensitivity and not self.label_encoder_.has_threshold:
+        if sensitivity and not self.label_encoder_.has_threshold:
             self.notes_.append("The likeliest class is called, whatever the target sensitivity.")
 
     def sensitivity_rule(self) -> tuple[float | None, bool]:
         """The sensitivity that the settings aim at, and whether it may only lower a threshold."""
-        return self.target_sensitivity, False
+        setting = self.checked_params()["target_sensitivity"]
+        default = (self.task_ or Task).default_sensitivity
+        if setting == "auto" and default and self.label_encoder_.has_threshold:
+            return default, True
+        return None if isinstance(setting, str) else setting, False
 
     def recalibrated(
         self,

@@ -52,7 +52,7 @@ class Calibrator:
             if output == 0 and reachable < sensitivity:
                 notes.append(
                     f"{len(positives)} held-out positives can support a sensitivity of about "
-                    f"{reachable:.2f}, not {sensitivity:g}. The threshold is the lowest of them."
+                    f"{reachable:.2f}, not {sensitivity:g}. The threshold finds all of them."
                 )
         if skipped:
             which = f" {skipped} of the outputs" if targets.shape[1] > 1 else ""
@@ -61,6 +61,16 @@ class Calibrator:
                 "of each class. The probabilities are the model's own and the threshold is 0.5"
                 f"{'' if sensitivity is None else ', whatever the target sensitivity'}."
             )
+        return calibrator, notes
+
+    @classmethod
+    def fit_cautious(
+        cls, held_out: np.ndarray, targets: np.ndarray, sensitivity: float | None
+    ) -> tuple["Calibrator", list[str]]:
+        """As `fit`, but `sensitivity` can only lower a threshold, and only that of any finding."""
+        calibrator, notes = cls.fit(held_out, targets, sensitivity)
+        calibrator.thresholds[0] = min(calibrator.thresholds[0], 0.5)
+        calibrator.thresholds[1:] = 0.5
         return calibrator, notes
 
     @property

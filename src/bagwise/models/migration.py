@@ -33,6 +33,7 @@ def _from_format_1(old: State) -> State:
             familiarity="ood_check",
             by_maximum="max_pooling",
         )
+        learned["backbones"] = None
     if name == "summary-trees":
         learned = {"trees": learned}
     elif name == "auto":

@@ -22,7 +22,7 @@ _PEREZ_CANO = "Pérez-Cano et al., E2E"
 MODELS = {
     "auto": Registration("auto", "Auto", "the best measured model for the task"),
     "bleed-net": Registration(
-        "neural.bleed_net", "BleedNet", "bagwise; `auto` for the hemorrhage task"
+        "neural.bleeds.model", "BleedNet", "bagwise; `auto` for the hemorrhage task"
     ),
     "att-mil": Registration("neural.attention", "AttMIL", "Ilse et al. 2018"),
     "att-gp": Registration("neural.attention", "AttGP", f"{_PEREZ_CANO}-Att-GP"),

@@ -14,16 +14,24 @@ from bagwise.tasks.base import Task
 from bagwise.utils.hashing import file_stamp
 
 
-def initial_model(init: str, kind: type[BagClassifier] | None = None) -> BagClassifier:
+def initial_path(init: object) -> str | None:
+    """The model that the setting `init` names. "auto" and "none" name none."""
+    return None if init in (None, "", "auto", "none") else str(init)
+
+
+def initial_model(
+    init: str, kind: type[BagClassifier] | None = None, *, strict: bool = True
+) -> BagClassifier:
     """Read once, and again only if the file changes. Callers share it, and must not change it.
 
     Args:
         kind: The class of model that the file must hold, or a subclass of that.
+        strict: If off, the file may also hold any other of bagwise's own models.
     """
     source = _loaded(
         init, None if not kind or is_built_in(kind) else kind, Path.cwd(), file_stamp(init)
     )
-    if kind and source.name not in (vars(base).get("name") for base in kind.__mro__):
+    if strict and kind and source.name not in (vars(base).get("name") for base in kind.__mro__):
         raise BagwiseError(f"{init} holds a {source.name} model, not {kind.name}.")
     return source
 

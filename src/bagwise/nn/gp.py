@@ -97,13 +97,13 @@ class SparseGP(nn.Module):
         outputs: int,
         inducing_points: int,
         *,
-        mean: Literal["identity", "linear", "constant"] = "identity",
+        mean: Literal["identity", "linear", "constant"] | nn.Module = "identity",
         shared: bool = True,
     ) -> None:
         super().__init__()
         self.process = _Process(inputs, outputs, inducing_points, shared).double()
-        self.mean: nn.Module = nn.Identity()
-        if mean != "identity":
+        self.mean: nn.Module = nn.Identity() if isinstance(mean, str) else mean
+        if mean in ("linear", "constant"):
             self.mean = nn.Linear(inputs, outputs) if mean == "linear" else _Constant(outputs)
 
     def forward(self, x: Tensor) -> Gaussian:

@@ -33,6 +33,9 @@ class Instances:
         pictures: What a report shows: uint8 `(pictures, rows, columns)`, with a last axis of 3
             for colour.
         repairs: What was put right or resampled on the way, beyond `Scan.repairs`.
+        box: The top, left, height and width, in a slice's pixels, of what each instance shows,
+            if all show the same. It may reach past the edges.
+        slice_shape: The rows and columns of the scan's slices, beside `box`.
         relevant: The instances that a model sees. The others, such as slices of air, score 0.
         warning: Why a negative result could not be trusted, and what to do, in whole sentences.
         out_of_scope: The scan does not show the task's anatomy, so a positive result could not
@@ -46,6 +49,8 @@ class Instances:
     pictures: np.ndarray
     coordinates: Mapping[str, np.ndarray] = field(default_factory=dict)
     repairs: tuple[str, ...] = ()
+    box: tuple[int, int, int, int] | None = None
+    slice_shape: tuple[int, ...] = ()
     relevant: slice = field(default_factory=lambda: slice(None))
     warning: str | None = None
     out_of_scope: bool = False
@@ -97,6 +102,8 @@ class Task(BaseModel):
     default_model: ClassVar[str] = "lse"
     default_settings: ClassVar[Mapping[str, Any]] = {}
     default_encoder: ClassVar[str] = "small"
+    # The share of positives that the threshold aims to find, where a miss costs more than an alarm.
+    default_sensitivity: ClassVar[float | None] = None
     sheet_conventions: ClassVar[SheetConventions] = SheetConventions()
     uses_masks: ClassVar[bool] = False
     # Whether `transform` warns of a scan that ends before its anatomy does.

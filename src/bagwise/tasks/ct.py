@@ -122,6 +122,8 @@ class Slices(Task):
             spans=spans,
             pictures=data[..., 0],
             repairs=tuple(repairs),
+            slice_shape=volume.pixels.shape[1:],
+            box=(*viewport.corner.tolist(), *viewport.extent.tolist()),
             relevant=slice(len(below), len(below) + len(within)),
         )
 

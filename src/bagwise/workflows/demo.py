@@ -17,7 +17,7 @@ from bagwise.workflows.train import model_destination, train
 
 MODEL = "bleed-net"
 # Far shorter than the default training, which real heads need and these do not.
-SETTINGS = {"members": 2, "epochs": 5, "steps_per_scan": 4}
+SETTINGS = {"init": "none", "members": 2, "epochs": 5, "steps_per_scan": 4}
 TRAINING_STUDIES, TEST_STUDIES = 48, 40
 
 _NOTICE = "SYNTHETIC.txt"

@@ -11,7 +11,7 @@ from bagwise.data.dataset import Dataset
 from bagwise.errors import BagwiseError
 from bagwise.models.base import BagClassifier
 from bagwise.models.registry import ModelName, make_model, model_class
-from bagwise.models.warm_start import initial_model
+from bagwise.models.warm_start import initial_model, initial_path
 from bagwise.stats.assessment import Assessment, score
 from bagwise.training.processes import is_first_process
 from bagwise.utils.files import PathLike
@@ -71,9 +71,9 @@ def train(
     inputs = [data, labels, train_slice_labels, settings.get("init")]
     destination = model_destination(path, inputs=inputs)
     task = task or settings.pop("task", None)
-    if init := settings.get("init"):
-        settings["init"] = str(init)
-        source = initial_model(str(init), None if model == "auto" else model_class(model))
+    if init := initial_path(settings.get("init")):
+        settings["init"] = init
+        source = initial_model(init, None if model == "auto" else model_class(model), strict=False)
         task = task or (source.task_.name if source.task_ else None)
         model, settings = (
             type(source) if model == "auto" else model,

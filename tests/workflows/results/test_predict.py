@@ -230,7 +230,9 @@ def test_a_damaged_journal_is_named(studies, out):
 
 
 def test_the_command_exits_with_3_after_a_refusal_and_never_draws(export, out, tmp_path):
-    model = make_model("att-gp", task="hemorrhage", image_size=128, epochs=1, inducing_points=4)
+    model = make_model(
+        "att-gp", task="hemorrhage", encoder="paper", image_size=128, epochs=1, inducing_points=4
+    )
     model.fit(read_scans(export), [0, 1, 0, 1]).save(tmp_path / "m.bagwise")
     (export / "study-001" / "003.dcm").write_bytes(
         (export / "study-001" / "003.dcm").read_bytes()[:-2000]

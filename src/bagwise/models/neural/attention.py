@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from bagwise.models.neural.bleeds.paper_models import PaperModel
 from bagwise.models.neural.settings import AttentionSettings, KLSettings
 from bagwise.models.neural.staged import StagedClassifier
 from bagwise.models.settings import Count, NonNegative, Settings
@@ -17,7 +18,7 @@ from bagwise.nn.gp import Draws, SparseGP
 from bagwise.nn.network import NetworkOutput, Stages
 
 
-class AttMIL(AttentionSettings, StagedClassifier):
+class AttMIL(AttentionSettings, PaperModel):
     """Attention-based MIL (Ilse et al. 2018): a bag's logit is head(Σ a_i h_i).
 
     Example:
@@ -94,7 +95,7 @@ class _GPSettings(Settings):
         return SparseGP(self.gp_width, self.gp_width, self.inducing_points)
 
 
-class AttGP(_GPSettings, KLSettings, AttentionSettings, StagedClassifier):
+class AttGP(_GPSettings, KLSettings, AttentionSettings, PaperModel):
     """E2E-Att-GP (Pérez-Cano et al.): a bag's logit is head(GP(W Σ a_i h_i))."""
 
     name = "att-gp"
@@ -105,7 +106,7 @@ class AttGP(_GPSettings, KLSettings, AttentionSettings, StagedClassifier):
         return Stages(self._attention(width), per_bag=per_bag, head=head)
 
 
-class GPAtt(_GPSettings, KLSettings, AttentionSettings, StagedClassifier):
+class GPAtt(_GPSettings, KLSettings, AttentionSettings, PaperModel):
     """E2E-GP-Att (Pérez-Cano et al.): a bag's logit is head(Σ a_i GP(W h_i)), over GP draws."""
 
     name = "gp-att"

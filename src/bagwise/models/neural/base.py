@@ -3,8 +3,9 @@
 import copy
 import threading
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -17,12 +18,15 @@ from bagwise.models.neural.out_of_distribution import OutOfDistributionCheck
 from bagwise.models.neural.settings import TrainingSettings
 from bagwise.models.prediction import ModelOutput
 from bagwise.models.settings import Count
-from bagwise.models.warm_start import inherited_task, initial_model
+from bagwise.models.warm_start import inherited_task, initial_model, initial_path
 from bagwise.nn.network import Network
 from bagwise.nn.weights import Weights, load_weights, weights_of
 from bagwise.tasks.base import Task
 from bagwise.training.devices import inference_device, private_rng
 from bagwise.training.recipes import Recipe
+
+if TYPE_CHECKING:
+    from bagwise.training.trainer import TrainingResult
 
 _MOVING = threading.Lock()
 
@@ -31,7 +35,8 @@ class NeuralClassifier(TrainingSettings, BagClassifier):
     """An ensemble of `Network`s. A subclass implements `_build_network` and `_recipe`.
 
     Args:
-        members: Networks in the ensemble. Each holds out another part of the patients.
+        members: Networks in the ensemble. Each holds out another part of the patients. Unset, there
+            is one, or four with the encoder "bleed-net".
     """
 
     takes_images = True
@@ -46,7 +51,7 @@ class NeuralClassifier(TrainingSettings, BagClassifier):
         "history_": list,
     }
 
-    members: Count = 1
+    members: Count | None = None
 
     @abstractmethod
     def _build_network(self, outputs: int, member: int) -> Network:
@@ -58,10 +63,11 @@ class NeuralClassifier(TrainingSettings, BagClassifier):
 
     def _initial_model(self) -> "NeuralClassifier | None":
         """The fitted model whose weights and preprocessing training starts from."""
-        source: Any = initial_model(self.init, type(self)) if self.init else None
+        path = initial_path(self.init)
+        source: Any = initial_model(path, type(self)) if path else None
         return source
 
-    def _initial_weights(self) -> list[Weights]:
+    def _initial_weights(self, data: Dataset) -> list[Weights]:
         """For a warm start. The members take them in turn."""
         source = self._initial_model()
         if source is None:
@@ -76,13 +82,16 @@ class NeuralClassifier(TrainingSettings, BagClassifier):
             ours = weights_of(self._build_network(source.label_encoder_.n_outputs, 0))
         if _shapes(ours) != _shapes(weights[0]):
             raise BagwiseError(f"init needs the same architecture settings as {self.init}.")
+        self._inherit_digests(source)
+        return weights
+
+    def _inherit_digests(self, source: BagClassifier) -> None:
         if seen := len(source.training_digests_ & self.training_digests_):
             self.notes_.append(
                 f"The initial model was trained on {seen} of these scans, so the held-out figures "
                 "and the calibration are optimistic."
             )
         self.training_digests_ |= source.training_digests_
-        return weights
 
     def _task_settings(self) -> dict[str, Any]:
         shortcuts = {"image_size": self.image_size, "windows": self.windows}
@@ -94,20 +103,33 @@ class NeuralClassifier(TrainingSettings, BagClassifier):
         return super()._unfitted_task()
 
     def _fit(self, data: Dataset) -> np.ndarray:
-        # Importing Fabric takes time that predicting should not pay.
-        from bagwise.training.trainer import Member, Trainer
-
         of_images = len(self.instance_shape_) > 1
         self.ood_check_ = OutOfDistributionCheck.fit(data.bags) if of_images else None
         self.max_pooling_ = False
-        data, starts = self._network_data(data), self._initial_weights()
+        data = self._network_data(data)
+        result = self._train(data, self._build_network, self._recipe, self._initial_weights(data))
+        self.weights_, self.history_ = result.weights, result.history
+        return result.held_out
+
+    def _train(
+        self,
+        data: Dataset,
+        build_network: Callable[[int, int], Network],
+        recipe: Callable[[int, Dataset], Recipe[Any]],
+        starts: Sequence[Weights | None],
+        stage: object = None,
+    ) -> "TrainingResult":
+        """Train every member. `stage` tells apart the checkpoints of several calls in one fit."""
+        # Importing Fabric takes time that predicting should not pay.
+        from bagwise.training.trainer import Member, Trainer
+
         members = [
             Member(
-                partial(self._build_network, data.label_encoder.n_outputs, member),
-                partial(self._recipe, member),
+                partial(build_network, data.label_encoder.n_outputs, member),
+                partial(recipe, member),
                 starts[member % len(starts)] if starts else None,
             )
-            for member in range(self.members)
+            for member in range(self._member_count())
         ]
         trainer = Trainer(
             members=members,
@@ -115,11 +137,13 @@ class NeuralClassifier(TrainingSettings, BagClassifier):
             device=self.device,
             seed=self.random_state,
         )
-        result = trainer.fit(data, key=self.settings_key())
-        self.weights_, self.history_ = result.weights, result.history
+        result = trainer.fit(data, key=[self.settings_key(), stage, starts])
         self.notes_ += result.notes
         self._checkpoints += [result.checkpoint] if result.checkpoint else []
-        return result.held_out
+        return result
+
+    def _member_count(self) -> int:
+        return self.members or 1
 
     def _network_data(self, data: Dataset) -> Dataset:
         """The training bags after any frozen stage that comes before the networks."""

@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from dataclasses import replace
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ from bagwise.models.neural.settings import WholeBagSettings
 from bagwise.nn.network import Network, NetworkOutput, Stages
 from bagwise.nn.weights import Weights, load_weights, weights_of
 from bagwise.training.devices import inference_device, private_rng, resolve
-from bagwise.training.recipes import WholeBagRecipe
+from bagwise.training.recipes import Recipe, WholeBagRecipe
 
 
 class StagedClassifier(WholeBagSettings, NeuralClassifier):
@@ -58,14 +58,14 @@ class StagedClassifier(WholeBagSettings, NeuralClassifier):
         encoder = encoders.trainable(self.frozen_.width if encoders.kind == "frozen" else None)
         return Network(encoder, self._stages(encoder.width, outputs))
 
-    def _initial_weights(self) -> list[Weights]:
+    def _initial_weights(self, data: Dataset) -> list[Weights]:
         if self._encoders.kind != "fine-tuned" or self._initial_model():
-            return super()._initial_weights()
+            return super()._initial_weights(data)
         with private_rng():
             weights = weights_of(self._encoders.pretrained(with_weights=True))
         return [{f"encoder.{name}": value for name, value in weights.items()}]
 
-    def _recipe(self, member: int, data: Dataset) -> WholeBagRecipe:
+    def _recipe(self, member: int, data: Dataset) -> Recipe[Any]:
         kind = self._encoders.kind
         of_images = kind not in ("features", "frozen")
         augments = of_images and (kind != "paper" if self.augment is None else self.augment)

@@ -24,26 +24,35 @@ class SmallCNN(nn.Module):
         self.layers = nn.Sequential()
         for width, stride, dilation in layers:
             kernel = conv(channels, width, 2 + stride, stride, dilation, dilation, bias=False)
-            self.layers.append(_Layer(kernel, norm(width)))
+            self.layers.append(ConvNormReLU(kernel, norm(width)))
             channels = width
         self.width = channels
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.layers(channels_last(images).sub_(110).div_(64))
+        return self.layers(normalized(images))
 
 
-class _Layer(nn.Module):
-    """Convolution, batch norm and ReLU. Fixed statistics are folded into the convolution."""
-
+class ConvNormReLU(nn.Module):
     def __init__(self, conv: nn.Conv2d | nn.Conv3d, norm: nn.BatchNorm2d | nn.BatchNorm3d) -> None:
         super().__init__()
         self.conv, self.norm = conv, norm
 
     def forward(self, x: Tensor) -> Tensor:
-        conv, norm = self.conv, self.norm
-        if norm.training:
-            return norm(conv(x)).relu_()
-        scale, shift = as_affine(norm)
-        kernel = conv.weight * scale.view(-1, *[1] * (x.ndim - 1))
-        convolve = conv2d if x.ndim == 4 else conv3d
-        return convolve(x, kernel, shift, conv.stride, conv.padding, conv.dilation).relu_()
+        return conv_norm(x, self.conv, self.norm).relu_()
+
+
+def normalized(images: Tensor) -> Tensor:
+    """Grey levels with the brain near 0."""
+    return channels_last(images).sub_(110).div_(64)
+
+
+def conv_norm(
+    x: Tensor, conv: nn.Conv2d | nn.Conv3d, norm: nn.BatchNorm2d | nn.BatchNorm3d
+) -> Tensor:
+    """Convolution, then batch norm. Fixed statistics are folded into the convolution."""
+    if norm.training:
+        return norm(conv(x))
+    scale, shift = as_affine(norm)
+    kernel = conv.weight * scale.view(-1, *[1] * (x.ndim - 1))
+    convolve = conv2d if x.ndim == 4 else conv3d
+    return convolve(x, kernel, shift, conv.stride, conv.padding, conv.dilation)

@@ -37,6 +37,7 @@ class Hemorrhage(Slices):
     default_model: ClassVar[str] = "bleed-net"
     default_settings: ClassVar = {}
     format_1_settings: ClassVar = {"whole_scan_digest": True}
+    default_sensitivity: ClassVar[float | None] = 0.9
 
     field_of_view: Millimetres = 250.0
     whole_scan_digest: bool = False

@@ -1,11 +1,13 @@
-"""The starter also shows that model files of format 1 keep opening, with the same answers."""
+"""The model that comes with bagwise."""
 
 from importlib.resources import files
 
 import pytest
 
 import bagwise
+from bagwise.io.window import Window
 from bagwise.synthetic.heads import write_studies
+from tests.support.memory import head, scan_of
 
 
 @pytest.fixture(scope="module")
@@ -14,7 +16,7 @@ def starter():
 
 
 def test_it_is_small_and_calibrated(starter):
-    assert len((files("bagwise") / "starter.bagwise").read_bytes()) < 5_000_000
+    assert len((files("bagwise") / "starter.bagwise").read_bytes()) < 10_000_000
     assert starter.calibrator_.is_calibrated
     assert len(starter.training_digests_) == 82
 
@@ -22,9 +24,25 @@ def test_it_is_small_and_calibrated(starter):
 def test_it_finds_the_bleed_in_a_scan_of_another_hospital(starter, real_data):
     (scan,) = bagwise.read_scans(real_data / "dicom" / "rsna_one_scan")
     answer = starter.explain(scan)
-    assert answer.probability == pytest.approx(0.9225, abs=0.002)
-    assert answer.scores.argmax() == 19
+    assert answer.probability == pytest.approx(0.9889, abs=0.002)
+    assert answer.scores.argmax() == 20
     assert answer.warning is None
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("cq500_ct_1", "positive"), ("cq500_ct_295", "negative")]
+)
+def test_it_is_right_on_scans_of_a_third_hospital(starter, real_data, name, verdict):
+    (scan,) = bagwise.read_scans(real_data / "dicom" / name)
+    prediction = starter.explain(scan)
+    assert prediction.verdict == verdict
+    assert prediction.heatmaps.any() == prediction.positive
+
+
+def test_it_reads_pictures_in_the_common_brain_window_as_it_reads_hu(starter):
+    hu = head(1, size=256, slices=4)[0]
+    whole, shown = scan_of(hu), scan_of(hu.clip(0, 80), window=Window(40, 80))
+    assert starter.explain(shown).logits == pytest.approx(starter.explain(whole).logits, abs=0.2)
 
 
 def test_it_gives_no_verdict_on_a_plastic_phantom(starter, real_data):

@@ -1,9 +1,14 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
+from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 from bagwise import BagwiseError, load_model, make_model
+from bagwise.models.calibration import Calibrator
+from bagwise.models.neural.bleeds.recipe import BatchMix
 from tests.support.memory import head, head_scans, scan_of
 from tests.support.training import assert_same_model, interrupt, watched_epochs
 
@@ -19,8 +24,9 @@ def bleed_net(**settings):
 
 @pytest.fixture(scope="module")
 def trained():
-    model = bleed_net(members=1, epochs=5, steps_per_scan=2, validation_fraction=0)
-    return model.fit(*head_scans(range(12), **SHAPE))
+    model = bleed_net(members=1, epochs=5, steps_per_scan=2, validation_fraction=0, init="none")
+    scans, y = head_scans(range(12), **SHAPE)
+    return model.fit(scans, y).recalibrated(*head_scans(range(20, 30), **SHAPE))
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +56,41 @@ def test_each_bleeding_slices_heat_map_peaks_on_its_blood(trained, answers):
         elsewhere.append(answer.heatmaps[:, ~cells.any(axis=0)].mean())
     assert np.mean(hits) > 0.9
     assert max(elsewhere) < 0.05
+
+
+def test_slice_scores_and_heat_agree_with_the_result(trained):
+    model, scans = copy.copy(trained), head_scans(NEW[:4], **SHAPE)[0]
+    plain = [trained.explain(scan) for scan in scans]
+    middle, steeper = np.median([one.logits[0] for one in plain]), 2 * trained.calibrator_.slopes
+    model.calibrator_ = Calibrator(steeper, logit(0.3) - steeper * middle, np.array([0.3]))
+    predictions = [model.explain(scan) for scan in scans]
+    assert [one.positive for one in predictions] == [False, True] * 2
+    for before, one in zip(plain, predictions, strict=True):
+        assert one.scores.max() == one.probability
+        np.testing.assert_array_equal(one.heatmaps.any(axis=(1, 2)), one.scores >= 0.3)
+        odds, plain_odds = (np.diff(logit(p.scores[p.scores > 0])) for p in (one, before))
+        np.testing.assert_allclose(odds, 2 * plain_odds, atol=1e-6)
+
+
+def test_the_gp_sees_features_whose_distances_are_kept(trained):
+    (network,) = trained.networks_
+    projection = network.encoder.readout.projection
+    torch.testing.assert_close(projection.T @ projection, torch.eye(8), atol=1e-5, rtol=0)
+    features = network.encoder(network.input_for([trained.preprocess(FEW[1]).bag])).features
+    near = features[features[:, 0].argmax()]
+    far = torch.cat([near[:1], near[1:] + 100])
+    (gp,) = network.gps
+    mean, variance = gp(torch.stack([near, far]))
+    assert mean[1, 0] == pytest.approx(near[0].item())
+    assert variance[1, 0] == pytest.approx(gp.process.kernel.outputscale.item(), rel=1e-4)
+    assert variance[0, 0] < variance[1, 0]
+
+
+def test_paint_gives_way_to_real_scans_as_the_cohort_grows():
+    mixes = [BatchMix.for_cohort(scans) for scans in (60, 400, 3000)]
+    real = [3 * (mix.negative_bags + mix.positive_bags) for mix in mixes]
+    assert [mix.painted for mix in mixes] == [12, 6, 2]
+    assert real == [18, 27, 33]
 
 
 def chest():
@@ -98,7 +139,9 @@ def test_fine_tunes_to_more_outputs_from_the_sources_first(trained, tmp_path):
 
 def test_painted_bleeds_teach_the_first_output_alone():
     model = bleed_net(**TINY | {"image_size": 128}).fit(FEW, np.column_stack([FEW_Y, FEW_Y]))
-    recipe = model._recipe(0, model.make_dataset(FEW, np.column_stack([FEW_Y, FEW_Y])))
+    recipe = model._encoder_recipe(
+        False, 0, model.make_dataset(FEW, np.column_stack([FEW_Y, FEW_Y]))
+    )
     network = model.networks_[0].requires_grad_()
     batch = recipe.plan_epoch(network, 0, np.random.default_rng(0), 1)[0][0].load()
     painted, maps = batch.blood.any(dim=(1, 2)), []
@@ -115,7 +158,7 @@ def test_goes_on_after_ctrl_c_to_the_same_model():
     interrupt(bleed_net(**settings), FEW, FEW_Y, after=1)
     with watched_epochs() as begun:
         resumed = bleed_net(**settings).fit(FEW, FEW_Y)
-    assert begun == [(0, 1)]
+    assert begun == [(0, 1), (0, 0), (0, 1)]  # The encoder's last epoch, then the pooling's two.
     assert_same_model(resumed, bleed_net(**settings).fit(FEW, FEW_Y))
 
 

@@ -1,0 +1,1 @@
+"""Simulated bleeds and look-alikes, painted into random crops of real heads."""
