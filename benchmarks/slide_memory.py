@@ -1,6 +1,6 @@
 """Peak memory of the commands on slide-sized feature bags, and on ten times as many.
 
-    python -m benchmarks.slide_memory [--bags 100] [--commands check train predict compare]
+    python -m benchmarks.slide_memory [--features 1024] [--commands check train predict compare]
 
 Each bag is an HDF5 file of 10,000 x 1,024 float32 features with coordinates: 41 MB. The first set
 is random throughout. In the tenfold set only each bag's first 100 tiles are, and the rest of the
@@ -19,7 +19,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-TILES, FEATURES, WRITTEN_IF_SPARSE = 10_000, 1024, 100
+TILES, WRITTEN_IF_SPARSE = 10_000, 100
 COMMANDS = {
     "check": "check bags --labels labels.csv -o checked",
     "train": "train bags --labels labels.csv --model att-mil --set epochs=1 -o model.bagwise",
@@ -28,15 +28,15 @@ COMMANDS = {
 }
 
 
-def write_bags(folder: Path, count: int, *, sparse: bool) -> None:
+def write_bags(folder: Path, count: int, features: int, *, sparse: bool) -> None:
     rng = np.random.default_rng(0)
     corners = 256 * np.column_stack(np.divmod(np.arange(TILES), 100))
     (folder / "bags/h5_files").mkdir(parents=True)
     for number in range(count):
-        values = rng.random((WRITTEN_IF_SPARSE if sparse else TILES, FEATURES), np.float32)
+        values = rng.random((WRITTEN_IF_SPARSE if sparse else TILES, features), np.float32)
         values[:50, :100] += number % 2
         with h5py.File(folder / f"bags/h5_files/slide_{number}.h5", "w") as file:
-            file.create_dataset("features", (TILES, FEATURES), np.float32)[: len(values)] = values
+            file.create_dataset("features", (TILES, features), np.float32)[: len(values)] = values
             file["coords"] = corners
     rows = (f"case_{number},slide_{number},{number % 2}" for number in range(count))
     (folder / "labels.csv").write_text("\n".join(["case_id,slide_id,label", *rows]))
@@ -60,6 +60,7 @@ def measure(command: str, folder: Path) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bags", type=int, default=100)
+    parser.add_argument("--features", type=int, default=1024)
     parser.add_argument("--times", type=int, nargs="+", default=[1, 10])
     parser.add_argument("--commands", nargs="+", choices=COMMANDS, default=["train", "predict"])
     options = parser.parse_args()
@@ -67,8 +68,10 @@ def main() -> None:
         count = times * options.bags
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            write_bags(folder, count, sparse=times > 1)
-            print(f"{count:,} bags, {count * TILES * FEATURES * 4 / 1e9:.1f} GB", flush=True)
+            write_bags(folder, count, options.features, sparse=times > 1)
+            print(
+                f"{count:,} bags, {count * TILES * options.features * 4 / 1e9:.1f} GB", flush=True
+            )
             for name in options.commands:
                 peak, seconds = measure(COMMANDS[name], folder)
                 print(f"  {name}: {peak:.2f} GB, {seconds:.0f} s of processor time", flush=True)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from bagwise.io.slides.slide import read_slides
     from bagwise.models import Prediction, load_model, make_model
     from bagwise.models.neural.bleeds.segmentation import segment
+    from bagwise.reports.plots import plot
     from bagwise.tasks.reading import read_scans
 else:
     __getattr__, __dir__ = lazy_names(
@@ -33,6 +34,7 @@ else:
             "load_model": "models",
             "make_model": "models",
             "models": "models",
+            "plot": "reports.plots",
             "read_bags": "io.features",
             "read_scans": "tasks.reading",
             "read_slides": "io.slides.slide",
@@ -50,6 +52,7 @@ __all__ = [
     "load_model",
     "make_model",
     "models",
+    "plot",
     "read_bags",
     "read_scans",
     "read_slides",

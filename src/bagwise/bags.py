@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from bagwise.errors import BagwiseError
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Bags:
     """Bags of any sizes without padding: bag `b` is `instances[offsets[b]:offsets[b + 1]]`."""
 
@@ -32,6 +32,9 @@ class Bags:
             raise BagwiseError("There are no bags. Pass a list of (instances, features) arrays.")
         check_widths([array.shape[1] for array in arrays])
         return cls.join(arrays)
+
+    def __repr__(self) -> str:
+        return f"Bags({len(self):,} bags, {len(self.instances):,} instances)"
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -80,11 +83,14 @@ class StoredBag(Protocol):
 Stored = TypeVar("Stored", bound=StoredBag, covariant=True)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class DiskBags(Generic[Stored]):
     """The same reading interface as `Bags`, without holding the instances."""
 
     entries: Sequence[Stored]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self):,} bags, {self.sizes.sum():,} instances)"
 
     def __len__(self) -> int:
         return len(self.entries)

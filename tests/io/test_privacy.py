@@ -1,4 +1,5 @@
 import zipfile
+from dataclasses import fields
 
 import nibabel
 import pytest
@@ -92,7 +93,8 @@ def test_files_without_a_readable_header_do_not_give_the_name_away(tmp_path):
     (tmp_path / "FAKEMAN.zip").write_bytes(b"half a zip")
     scans = read_scans(tmp_path)
     assert (len(scans), scans["a"].refusal[:19]) == (3, "One file is damaged")
+    shown = [[getattr(scan, field.name) for field in fields(scan) if field.repr] for scan in scans]
     assert (
         "fakeman"
-        not in repr([(scan, scan.sources, vars(scan.identifiers)) for scan in scans]).lower()
+        not in repr([shown, *((s, s.sources, vars(s.identifiers)) for s in scans)]).lower()
     )

@@ -9,6 +9,7 @@ from bagwise.workflows.options import Columns, Reading
 def check(
     data: options.Data,
     labels: options.Labels = None,
+    splits: options.Splits = None,
     output: options.OutputFolder = Path("bagwise-check"),
     task: options.TaskName = None,
     scheduler: options.Scheduler = None,
@@ -26,6 +27,7 @@ def check(
             data,
             output,
             labels=labels,
+            splits=splits,
             task=task,
             reading=reading,
             columns=columns,

@@ -17,6 +17,7 @@ def compare(
     data: options.Data,
     output: options.OutputFolder,
     labels: options.Labels = None,
+    splits: options.Splits = None,
     model: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="A model to compare, or MODULE:CLASS. Repeat it."),
@@ -87,6 +88,7 @@ def compare(
             output=output,
             models=model or (),
             labels=labels,
+            splits=splits,
             settings=parse_settings(settings or (), grid=True),
             config=config,
             folds=folds,

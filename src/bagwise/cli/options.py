@@ -24,6 +24,14 @@ ModelClass = Annotated[
 Labels = Annotated[
     Path | None, Option(metavar="SHEET", help="A CSV or Excel sheet with a label for each scan.")
 ]
+Splits = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="The train, val and test scans, as in CLAM's splits_0.csv. `compare` also takes a "
+        "folder of such files.",
+    ),
+]
 TaskName = Annotated[
     str | None,
     Option(

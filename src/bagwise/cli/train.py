@@ -18,6 +18,7 @@ def train(
             metavar="SHEET", help="Also learn from these labels of slices, for any of the scans."
         ),
     ] = None,
+    splits: options.Splits = None,
     model: Annotated[
         str | None,
         Option(metavar="NAME", help="One of `bagwise models`, or MODULE:CLASS. Default: auto."),
@@ -60,6 +61,7 @@ def train(
             output,
             labels=labels,
             train_slice_labels=train_slice_labels,
+            splits=splits,
             model=settings.pop("model", "auto"),
             task=settings.pop("task", None),
             settings=settings,

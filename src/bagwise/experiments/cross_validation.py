@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,9 @@ from bagwise.stats.assessment import score
 from bagwise.stats.bootstrap import RESAMPLES
 from bagwise.stats.estimate import Estimate
 from bagwise.utils.files import PathLike
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -62,6 +65,15 @@ class OutOfFold:
             label_encoder=data.label_encoder,
         )
         return pooled.take(np.argsort(bags))
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row per bag, by its place in the data: its fold, its label and its prediction."""
+        import pandas as pd
+
+        names = self.label_encoder.class_names
+        labels = [None if np.isnan(number) else names[int(number)] for number in self.y_true]
+        known = pd.DataFrame({"fold": self.folds, "label": labels})
+        return known.join(self.answers.to_frame()).set_axis(pd.Index(self.bags, name="bag"))
 
     def take(self, chosen: ArrayLike) -> "OutOfFold":
         """A subset, by indices or by a mask."""

@@ -1,8 +1,8 @@
 """Which bags each run trains on and is scored on. No patient is ever on both sides."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,17 @@ from bagwise.stats.splits import assign_folds
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Split:
-    """Indices into a `Dataset`. `repeat` counts from 0, and is added to the seed."""
+    """Indices into a `Dataset`. `repeat` counts from 0, and is added to the seed.
+
+    Attributes:
+        validation: Those of `train` that are a fixed validation set, if there is one.
+    """
 
     train: np.ndarray
     test: np.ndarray
     repeat: int
     fold: str
+    validation: Sequence[int] = ()
 
     def __repr__(self) -> str:
         return f"Split(fold {self.fold}: {len(self.train):,} to train, {len(self.test):,} to test)"
@@ -53,6 +58,35 @@ def given_splits(
         raise BagwiseError("All patients are in one fold. Cross-validation needs at least 2.")
     splits = [split for repeat in range(repeats) for split in _each_fold(data, settled, repeat)]
     return splits, np.flatnonzero(settled != given)
+
+
+def listed_splits(
+    data: Dataset, sides: Mapping[str, np.ndarray], *, repeats: int = 1
+) -> tuple[list[Split], np.ndarray]:
+    """Splits that are each given whole, so that a bag may be tested in several or in none.
+
+    Also gives the bags that were left out of some training, because their patient or content is
+    tested or validated there.
+
+    Args:
+        sides: By the split's name, `train`, `val`, `test` or `""` for each bag. A split without
+            test bags is tested on its val bags.
+    """
+    splits, dropped = [], np.zeros(len(data), bool)
+    for name, side in sides.items():
+        tested = side == ("test" if "test" in side else "val")
+        is_free = ~np.isin(data.groups, data.groups[tested])
+        validates = (side == "val") & is_free
+        learns = (side == "train") & is_free & ~np.isin(data.groups, data.groups[validates])
+        if not (tested.any() and _has_every_class(data, np.flatnonzero(learns))):
+            raise BagwiseError(
+                f"Split {name} needs scans to test on, and others of each class to train on."
+            )
+        dropped |= (side != "") & ~(tested | validates | learns)
+        train, validation = np.flatnonzero(learns | validates), np.flatnonzero(validates).tolist()
+        splits.append(Split(train, np.flatnonzero(tested), 0, name, validation))
+    repeated = [replace(split, repeat=repeat) for repeat in range(repeats) for split in splits]
+    return repeated, np.flatnonzero(dropped)
 
 
 def external_splits(

@@ -42,7 +42,9 @@ class RunSpec:
         data, split = self.data, self.split
         tested = [data.scans[bag] for bag in split.test] if data.scans else []
         bags = [data.key, split.train, split.test, [(s.fingerprint, s.sources) for s in tested]]
-        return cache_key(self.model.settings_key(), bags, split.repeat, self.max_pooling)
+        return cache_key(
+            self.model.settings_key(), bags, split.validation, split.repeat, self.max_pooling
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,7 +122,10 @@ def _perform(job: tuple[int, RunSpec]) -> tuple[int, RunResult]:
     number, run = job
     start, tested = time.perf_counter(), run.data.preprocessed(run.split.test)
     model = clone(run.model).set_params(random_state=run.model.random_state + run.split.repeat)
-    model.fit(run.data.take(run.split.train))
+    training = run.data.take(run.split.train)
+    if run.split.validation:
+        training = replace(training, validation=np.isin(run.split.train, run.split.validation))
+    model.fit(training)
     variants = [model, cast(Any, model).with_max_pooling()] if run.max_pooling else [model]
     # Each fold's model has a space of its own, so embeddings would not compare.
     predictions = [

@@ -18,7 +18,7 @@ from bagwise.utils.files import PathLike
 _ENDING = re.compile(r"[-_. ](marrow|mask|seg|segmentation|label)s?$", re.I)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class MaskedScan(Scan):
     """A scan that reads as `plain` does, and has a mask in one or more files."""
 

@@ -10,11 +10,12 @@ from bagwise.errors import RefusedScanError
 from bagwise.io.identifiers import Identifiers
 from bagwise.io.memory import within_memory
 from bagwise.io.window import Window
+from bagwise.utils.text import counted
 
 Status = Literal["ok", "repaired", "refused"]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Volume:
     """A scan's decoded slices.
 
@@ -31,8 +32,11 @@ class Volume:
     window: Window | None = None
     repairs: tuple[str, ...] = ()
 
+    def __repr__(self) -> str:
+        return f"Volume({' x '.join(map(str, self.pixels.shape))}{' in HU' * self.in_hu})"
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Scan(ABC):
     """An ordered list of 2-D slices. Small, picklable, and free of names and birth dates.
 
@@ -74,6 +78,11 @@ class Scan(ABC):
     refusal: str | None = None
     repairs: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        facts = [counted(len(self.sources), "slice"), self.series, *self.repairs]
+        about = f"refused: {self.refusal}" if self.refusal else ", ".join(filter(None, facts))
+        return f"{type(self).__name__}({self.id!r}, {about})"
 
     @property
     def status(self) -> Status:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from bagwise.models.calibration import Calibrator
 from bagwise.tasks.base import Instances
 from bagwise.tasks.slice_scores import scores_by_slice
 from bagwise.utils.state import State
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TOP_SLICES = 3
 
@@ -164,6 +167,16 @@ class Prediction:
         """With the places of a feature bag's tiles, if it has any."""
         return replace(self, tiles=layout, coordinates=layout.coordinates) if layout else self
 
+    def to_frame(self) -> "pd.DataFrame":
+        """A row per instance: its score, and any attention, slices and coordinates."""
+        import pandas as pd
+
+        columns: dict[str, Any] = {"score": self.scores, "attention": self.attention}
+        if (spans := self.slice_spans) is not None:
+            columns |= {"first_slice": spans[:, 0], "last_slice": spans[:, 1] - 1}
+        known = {name: values for name, values in columns.items() if values is not None}
+        return pd.DataFrame({**known, **self.coordinates}).rename_axis("instance")
+
     def without_pictures(self) -> "Prediction":
         """Without `instances` and `heatmaps`, whose memory would add up over many scans."""
         return replace(self, instances=None, heatmaps=None)
@@ -200,6 +213,28 @@ class Predictions(list[Prediction]):
 
     def __repr__(self) -> str:
         return f"Predictions({len(self):,} bags, {sum(one.positive for one in self):,} positive)"
+
+    def to_frame(self, ids: Iterable[str] | None = None) -> "pd.DataFrame":
+        """A row per bag, with the main columns of `predictions.csv`. `ids` name the rows."""
+        import pandas as pd
+
+        rows = [
+            {
+                "probability": one.probability,
+                "uncertainty": one.uncertainty,
+                "prediction": one.label,
+                "top_slices": one.top_slices,
+                "note": one.warning or "",
+            }
+            | {
+                f"probability_{name}": value
+                for name, value in zip(
+                    one.label_encoder.output_names, one.probabilities, strict=False
+                )
+            }
+            for one in self
+        ]
+        return pd.DataFrame(rows, index=None if ids is None else list(ids)).rename_axis("scan")
 
     def take(self, bags: Iterable[int]) -> "Predictions":
         return Predictions(self[bag] for bag in bags)

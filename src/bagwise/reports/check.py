@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from bagwise.io.scan import Status
 from bagwise.reports.page import write_page
@@ -10,7 +11,13 @@ from bagwise.tasks.registry import task_nouns
 from bagwise.utils.files import PathLike
 from bagwise.utils.text import counted
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _URGENCY = {"refused": 0, "incomplete": 1, "doubtful": 2, "repaired": 3, "ok": 4}
+
+
+COLUMNS = ("scan", "status", "slices", "series", "label", "note", "thickness", "tilt")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +40,11 @@ class CheckedScan:
     thumbnail: str | None = None
     incomplete: bool = False
     warning: str | None = None
+
+    @property
+    def row(self) -> tuple[object, ...]:
+        """The cells under `COLUMNS`."""
+        return self.id, *(getattr(self, name) for name in COLUMNS[1:])
 
     @property
     def shown_status(self) -> str:
@@ -71,6 +83,12 @@ class CheckSummary:
 
     def __repr__(self) -> str:
         return f"CheckSummary({self.headline})"
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The table of `scans.csv`, with a row per scan."""
+        import pandas as pd
+
+        return pd.DataFrame([scan.row for scan in self.scans], columns=COLUMNS).set_index("scan")
 
     @property
     def noun(self) -> str:

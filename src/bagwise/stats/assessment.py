@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +20,9 @@ from bagwise.stats.metrics import (
     slice_metrics,
 )
 from bagwise.stats.prevalence import DecisionCurve, decision_curve, predictive_values
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -38,6 +42,13 @@ class Assessment:
 
     def __repr__(self) -> str:
         return f"Assessment({self.count:,} scans, AUC {self.metrics['auc']})"
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row per metric: its `value`, and the `low` and `high` end of its interval."""
+        import pandas as pd
+
+        rows = {name: vars(estimate) for name, estimate in self.metrics.items()}
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("metric")
 
     @property
     def count(self) -> int:

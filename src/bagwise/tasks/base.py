@@ -19,7 +19,7 @@ from bagwise.utils.files import PathLike
 DEFINED_TASKS: dict[str, "type[Task]"] = {}
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Instances:
     """One scan, preprocessed.
 
@@ -56,6 +56,10 @@ class Instances:
     out_of_scope: bool = False
     digested: np.ndarray | None = None
     tiles: TileLayout | None = None
+
+    def __repr__(self) -> str:
+        shape = " x ".join(map(str, self.data.shape[1:]))
+        return f"{type(self).__name__}({len(self.spans):,} instances of {shape})"
 
     @property
     def bag(self) -> np.ndarray:

@@ -18,7 +18,7 @@ _FEWEST_VOXELS = 8
 _MOST_VOXELS = 2**30
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Cubes(Instances):
     """The pictures are the slices, or slabs of thin ones.
 

@@ -24,7 +24,7 @@ _OVERLAY = 256
 _GLASS_AND_TISSUE = np.array([[250, 250, 250], [205, 195, 215]], np.uint8)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SlideTiles(Instances):
     """The one picture is the whole slide, and the heat map shows each tile's score on it."""
 

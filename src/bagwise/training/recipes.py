@@ -22,6 +22,7 @@ from bagwise.training.instance_loss import InstanceLoss
 Batch = TypeVar("Batch")
 
 _PADDED_INSTANCES_AT_ONCE = 8192
+_MOST_INSTANCES_READ = 500_000
 
 
 class MicroBatch(NamedTuple, Generic[Batch]):
@@ -81,8 +82,13 @@ class Recipe(ABC, Generic[Batch]):
 
     def initialize(self, network: Network, rng: np.random.Generator) -> None:
         """Fit the scales and inducing points of a new network to instances of many bags."""
-        wanted = 4096 if len(self.data.bags.instance_shape) == 1 else 96
+        of_features = len(self.data.bags.instance_shape) == 1
+        wanted = 4096 if of_features else 96
         chosen = rng.permutation(len(self.data))[: wanted // 4]
+        if of_features:
+            # Each bag is read whole for its few instances, so fewer are taken of slides.
+            is_affordable = self.data.bags.sizes[chosen].cumsum() <= _MOST_INSTANCES_READ
+            chosen = chosen[: max(32, int(is_affordable.sum()))]
         bags = (network.transform(self.data.bags[bag]) for bag in chosen)
         per_bag = -(-wanted // len(chosen))
         sample = np.concatenate([bag[rng.permutation(len(bag))[:per_bag]] for bag in bags])

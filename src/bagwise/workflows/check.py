@@ -18,7 +18,7 @@ from bagwise.io.pictures.scan import PictureScan
 from bagwise.io.scan import Scan
 from bagwise.io.status import status_and_note
 from bagwise.io.tables.writing import write_csv
-from bagwise.reports.check import CheckedScan, CheckSummary, write_check_report
+from bagwise.reports.check import COLUMNS, CheckedScan, CheckSummary, write_check_report
 from bagwise.reports.pictures import data_uri
 from bagwise.stats.splits import count_patients
 from bagwise.tasks.base import Task
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from bagwise.io.labels.sheet import JoinedLabels
 
 SCANS = "scans.csv"
-_COLUMNS = ("scan", "status", "slices", "series", "label", "note", "thickness", "tilt")
 _THUMBNAIL = 128
 # Beyond this many scans, smaller thumbnails keep the page quick to open.
 _MOST_AT_FULL_SIZE = 2000
@@ -59,6 +58,7 @@ def check(
     folder: PathLike,
     *,
     labels: PathLike | None = None,
+    splits: PathLike | None = None,
     task: str | None = None,
     reading: Reading | None = None,
     columns: Columns | None = None,
@@ -67,13 +67,16 @@ def check(
     """Read every scan as training would, and write `scans.csv` and `report.html` in `folder`.
 
     Args:
+        splits: As for `train`.
         task: By default `hemorrhage` if the label column names it, and otherwise `ct`.
 
     Example:
         >>> check("export", "checked", labels="labels.csv")
         CheckSummary(82 scans: 80 ok, 2 refused)
     """
-    destination = Destination(folder, "check", [SCANS, REPORT, LINK_TABLE], inputs=[data, labels])
+    destination = Destination(
+        folder, "check", [SCANS, REPORT, LINK_TABLE], inputs=[data, labels, splits]
+    )
     bags, joined, notes = read_labelled(
         data, labels, task=task, reading=reading, columns=columns or Columns()
     )
@@ -89,17 +92,13 @@ def check(
     identities = identities_of(bags)
     summary = _summary(bags, identities, joined, inspections, task, notes)
     if joined is not None:
-        summary = _with_training_notes(summary, bags, joined, inspections)
+        summary = _with_training_notes(summary, bags, joined, inspections, splits)
     nouns = task_nouns(task, of_tiles=summary.of_tiles)
     summary.notes[:] = [*map(nouns.worded, summary.notes), *destination.notes]
-    rows = (
-        (s.id, s.status, s.slices, s.series, s.label, s.note, s.thickness, s.tilt)
-        for s in summary.scans
-    )
     # The rows of a `predict` run in this folder stay, since `evaluate` needs them.
     earlier = Path(folder, LINK_TABLE) if Path(folder, RUN).exists() else None
     with destination.staged() as stage:
-        write_csv(stage / SCANS, _COLUMNS, rows)
+        write_csv(stage / SCANS, COLUMNS, (scan.row for scan in summary.scans))
         write_link_table(stage / LINK_TABLE, identities, keeping=earlier)
         write_check_report(stage / REPORT, summary)
     return summary
@@ -190,9 +189,11 @@ def _with_training_notes(
     bags: ScansOrBags,
     labels: "JoinedLabels",
     inspections: Sequence[_Inspection],
+    splits: PathLike | None,
 ) -> CheckSummary:
     """Take the steps that `train` takes with the labels, and add what it would say."""
     from bagwise.workflows.inputs import training_data
+    from bagwise.workflows.inputs.held_out import with_split_file
 
     pairs = zip(summary.scans, inspections, strict=True)
     refused = {scan.id: why for scan, one in pairs if (why := one.refusal or one.untrainable)}
@@ -200,7 +201,7 @@ def _with_training_notes(
     notes, error = [], None
     try:
         usable = training_data.usable_labels(bags, labels, summary.task).without(refused)
-        known = len(usable.notes)
+        known, usable = len(usable.notes), with_split_file(usable, splits)
         # These notes stand even if the next step fails.
         notes = training_data.with_copies_noted(usable, digests).notes[known:]
         notes = training_data.training_labels(usable, digests, summary.task).notes[known:]

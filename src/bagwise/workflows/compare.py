@@ -1,6 +1,6 @@
 """`bagwise compare`: train and score several models on the same splits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from bagwise.experiments.runs import RunResult, RunSpec, run_all
 from bagwise.io.features import is_feature_data
 from bagwise.io.features.bags import SliceMap
 from bagwise.io.labels.sheet import JoinedLabels
+from bagwise.io.labels.split_files import read_sides, split_files
 from bagwise.models.prediction import Prediction, Predictions
 from bagwise.models.registry import ModelName
 from bagwise.reports.comparison.report import FILES, CohortSummary, Comparison, write_comparison
@@ -35,6 +36,7 @@ from bagwise.workflows.comparison.cohorts import (
 from bagwise.workflows.destination import Destination
 from bagwise.workflows.inputs.config import ComparisonConfig
 from bagwise.workflows.inputs.data import feature_names_of, slice_maps_of
+from bagwise.workflows.inputs.held_out import with_split_file
 from bagwise.workflows.inputs.training_data import read_training_data
 from bagwise.workflows.options import Columns, Reading
 
@@ -50,6 +52,7 @@ def compare(
     settings: Mapping[str, Any] | None = None,
     config: PathLike | None = None,
     folds: int | str | None = None,
+    splits: PathLike | None = None,
     repeats: int | None = None,
     seed: int | None = None,
     tests: Sequence[PathLike] = (),
@@ -69,6 +72,7 @@ def compare(
         config: A TOML file, or `"perez-cano"`. The other arguments override it.
         folds: How many to draw (5 by default), or the sheet's column that gives them. Without
             it, a column of train, val and test gives the one split.
+        splits: A file of train, val and test scans, or a folder of `splits_N.csv`, as CLAM has.
         repeats: Each repeat adds 1 to the seed, of the models and of drawn folds.
         tests, test_labels: External test sets and their sheets, in the place of folds.
         slice_labels: For scoring only.
@@ -88,7 +92,12 @@ def compare(
         )
     if tests and folds is not None:
         raise BagwiseError("--test takes the place of folds. Leave out --folds or --test.")
-    inputs = [data, labels, config, slice_labels, *tests, *test_labels]
+    if splits and folds is not None:
+        raise BagwiseError("--splits takes the place of folds. Leave out --folds or --splits.")
+    files = split_files(splits) if splits and not tests else {}
+    if splits:
+        design.folds = None
+    inputs = [data, labels, splits, config, slice_labels, *tests, *test_labels]
     destination = Destination(
         output,
         "compare",
@@ -113,7 +122,13 @@ def compare(
         pos_label=joined.pos_label,
         seed=design.seed,
     )
-    cohorts = divided(joined, design.folds, external=bool(tests))
+    validation: Collection[int] = ()
+    if len(files) > 1:
+        cohorts = [joined]
+    else:
+        cohorts, validation = divided(
+            with_split_file(joined, splits), design.folds, external=bool(tests)
+        )
     sources = [bags] * len(cohorts)
     for test, sheet in zip(tests, sheets, strict=True):
         test_bags, test_cohort, _ = read(test, sheet, task=task, features=feature_names_of(bags))
@@ -121,7 +136,14 @@ def compare(
         cohorts.append(test_cohort)
     datasets, cohorts = make_datasets([one.model for one in candidates], sources, cohorts)
     dataset, scored, notes = datasets[0], scored_cohorts(cohorts), cohort_notes(cohorts)
-    splits, overlaps = make_splits(dataset, cohorts[0], design)
+    listed = {}
+    for name, file in files.items() if len(files) > 1 else ():
+        listed[name], remarks = read_sides(file, cohorts[0].identities)
+        notes += remarks
+    divisions, overlaps = make_splits(dataset, cohorts[0], design, validation, listed)
+    if listed:
+        tested = np.unique(np.concatenate([split.test for split in divisions]))
+        scored = {"": (cohorts[0].take(tested), tested)}
     pairs = zip(map(slice_maps_of, sources), cohorts, strict=True)
     slices = [maps[bag] for maps, cohort in pairs for bag in cohort.bags]
     y_slices = slice_labels_of(slice_labels, dataset, cohorts, slices) if slice_labels else None
@@ -129,17 +151,24 @@ def compare(
     runs = [
         RunSpec(candidate.model, preprocessed, split, candidate.max_pooling)
         for candidate, preprocessed in zip(candidates, datasets, strict=True)
-        for split in splits
+        for split in divisions
     ]
     with cluster(scheduler):
         finished = run_all(runs, keep=destination.folder / RUNS, on_cluster=bool(scheduler))
     in_order = iter(finished)
     results = {
-        one: [_on_slices(next(in_order), split, slices) for split in splits] for one in candidates
+        one: [_on_slices(next(in_order), split, slices) for split in divisions]
+        for one in candidates
     }
     test_sets = [
         ModelComparison.of(
-            name, results, dataset, splits, bags=rows, slice_labels=y_slices, metric=design.metric
+            name,
+            results,
+            dataset,
+            divisions,
+            bags=rows,
+            slice_labels=y_slices,
+            metric=design.metric,
         )
         for name, (_, rows) in scored.items()
     ]
@@ -147,9 +176,11 @@ def compare(
     comparison = Comparison(
         test_sets=test_sets,
         scored={name: _summary(dataset, *part) for name, part in scored.items()},
-        training=_summary(dataset, cohorts[0], splits[0].train) if has_test_set else None,
-        folds=len(splits) // design.repeats,
+        training=_summary(dataset, cohorts[0], divisions[0].train) if has_test_set else None,
+        folds=len(divisions) // design.repeats,
         fold_column=None if has_test_set else fold_column,
+        has_listed_splits=bool(listed),
+        nouns=dataset.nouns,
         repeats=design.repeats,
         seed=design.seed,
         metric=design.metric,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bagwise.errors import BagwiseError
 from bagwise.io.features import FeatureBags
@@ -32,6 +33,9 @@ from bagwise.workflows.results.journal import Journal, open_journal
 from bagwise.workflows.results.predictor import SUBFOLDERS, Job, Predictor, batches
 from bagwise.workflows.results.tables import PREDICTIONS
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 GEOJSON = "geojson"
 _REASONS_SHOWN = 5
 
@@ -48,6 +52,10 @@ class PredictSummary:
     run: Results
     resumed: int
     notes: Sequence[str]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The table of `predictions.csv`."""
+        return self.run.to_frame()
 
 
 def predict(

@@ -16,6 +16,7 @@ from bagwise.stats.assessment import Assessment, score
 from bagwise.training.processes import is_first_process
 from bagwise.utils.files import PathLike
 from bagwise.workflows.destination import Destination
+from bagwise.workflows.inputs.held_out import with_split_file
 from bagwise.workflows.inputs.slice_labels import with_training_slice_labels
 from bagwise.workflows.inputs.training_data import read_training_data, training_dataset
 from bagwise.workflows.options import Columns, Reading
@@ -48,6 +49,7 @@ def train(
     *,
     labels: PathLike | None = None,
     train_slice_labels: PathLike | None = None,
+    splits: PathLike | None = None,
     model: ModelName = "auto",
     task: str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -59,6 +61,7 @@ def train(
     Args:
         labels: The sheet. Feature bags may hold their own labels.
         train_slice_labels: A sheet with labels for any share of the slices, for neural models.
+        splits: A file of train, val and test scans, such as CLAM's `splits_0.csv`.
         settings: Of the model and of the task. With `init`, the model, the task and the settings
             default to those of the model that it names.
 
@@ -68,7 +71,7 @@ def train(
     """
     path, settings = Path(output), dict(settings or {})
     report = Path(f"{path}.html")
-    inputs = [data, labels, train_slice_labels, settings.get("init")]
+    inputs = [data, labels, train_slice_labels, splits, settings.get("init")]
     destination = model_destination(path, inputs=inputs)
     task = task or settings.pop("task", None)
     if init := initial_path(settings.get("init")):
@@ -86,7 +89,7 @@ def train(
     estimator = make_model(model, **settings | {k: v for k, v in given.items() if v is not None})
     if train_slice_labels:
         estimator.check_takes_slice_labels()
-    dataset, joined = training_dataset(estimator, bags, joined)
+    dataset, joined = training_dataset(estimator, bags, with_split_file(joined, splits))
     if train_slice_labels:
         dataset, note = with_training_slice_labels(dataset, train_slice_labels, bags, joined)
         joined = joined.with_notes(note)

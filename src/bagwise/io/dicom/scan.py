@@ -39,7 +39,7 @@ _INTERCEPT_STEP = 1024
 _INTERCEPT_TOLERANCE = 11
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class DicomScan(Scan):
     """The chosen series of one study.
 

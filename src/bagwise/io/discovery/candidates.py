@@ -22,7 +22,7 @@ from bagwise.io.volumes.scan import open_volume, volume_scan
 from bagwise.io.window import Window
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class UnreadableScan(Scan):
     """Files that may be a scan, but of which not even a header can be read."""
 

@@ -29,7 +29,7 @@ def is_split_column(column: pd.Series) -> bool:
     counts = column[column != ""].value_counts()
     if len(counts) > _MOST_SPELLINGS:
         return False
-    sides = {word: side for word in counts.index if (side := _side_of(word))}
+    sides = {word: side for word in counts.index if (side := side_of(word))}
     if _HEADING.fullmatch(heading_key(str(column.name))):
         return bool(sides)
     return len(set(sides.values())) > 1 and 2 * counts[list(sides)].sum() > counts.sum()
@@ -49,7 +49,7 @@ def split_column_of(table: pd.DataFrame, path: PathLike) -> str | None:
 
 def sides_of(column: pd.Series, path: PathLike) -> np.ndarray:
     """`train`, `val` or `test` for each row. Where no cell says train, the blank ones do."""
-    sides = {word: _side_of(word) for word in column.unique()}
+    sides = {word: side_of(word) for word in column.unique()}
     if "" in sides and "train" not in sides.values():
         sides[""] = "train"
     for word, side in sides.items():
@@ -62,6 +62,6 @@ def sides_of(column: pd.Series, path: PathLike) -> np.ndarray:
     return column.map(sides).to_numpy(dtype=object)
 
 
-def _side_of(word: str) -> str | None:
+def side_of(word: str) -> str | None:
     key = heading_key(unicodedata.normalize("NFKC", word))
     return next((side for side, pattern in _SIDES.items() if pattern.fullmatch(key)), None)

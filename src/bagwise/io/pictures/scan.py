@@ -21,7 +21,7 @@ MASK_NAME = re.compile(r"(?<![a-z])(masks?|seg|segmentations?|labels?)(?![a-z])"
 _LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)", re.S)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PictureScan(Scan):
     files: tuple[File, ...] = field(repr=False)
 

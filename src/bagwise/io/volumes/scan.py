@@ -45,7 +45,7 @@ class VolumeFile(NamedTuple):
         return list(dict.fromkeys([self.file, *others]))
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class VolumeFileScan(Scan):
     file: File = field(repr=False)
 

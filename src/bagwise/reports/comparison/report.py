@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,13 +12,18 @@ from bagwise.experiments.comparison import ModelComparison, ModelResult, PairedT
 from bagwise.reports import charts, methods
 from bagwise.reports.comparison.tables import (
     any_indeterminate,
+    model_records,
     shown_metrics,
     write_comparison_tables,
 )
 from bagwise.reports.page import number, write_page
 from bagwise.reports.tables import metric_title
 from bagwise.stats.significance import LEVEL, runs_for_significance
+from bagwise.tasks.registry import Nouns, task_nouns
 from bagwise.utils.text import counted
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FILES = (
     *(f"comparison.{kind}" for kind in ("csv", "md", "tex")),
@@ -47,6 +52,7 @@ class Comparison:
         metric: What Wilcoxon's test compares.
         kept: How many of the `runs` an earlier comparison had finished.
         overlaps: Sentences on scans that would have been on both sides of a split.
+        has_listed_splits: Whether each split came whole from a file of its own.
     """
 
     test_sets: list[ModelComparison]
@@ -61,9 +67,17 @@ class Comparison:
     kept: int
     overlaps: list[str]
     notes: list[str]
+    has_listed_splits: bool = False
+    nouns: Nouns = field(default=task_nouns(None))
 
     def __repr__(self) -> str:
         return f"Comparison({self.design}: {self.test_sets})"
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The table of `comparison.csv`, with a row per model."""
+        import pandas as pd
+
+        return pd.DataFrame(model_records(self.test_sets)).set_index("model")
 
     @property
     def cohorts(self) -> list[CohortSummary]:
@@ -79,9 +93,11 @@ class Comparison:
         repeated = f", repeated {self.repeats} times" if self.repeats > 1 else ""
         if self.training:
             return f"external testing{repeated}"
+        if self.has_listed_splits:
+            return f"testing on the {self.folds} given splits{repeated}"
         if self.fold_column:
             return f"cross-validation on the {self.folds} given folds{repeated}"
-        unit = "patient" if self.cohorts[0].patients else "scan"
+        unit = "patient" if self.cohorts[0].patients else self.nouns.worded("scan")
         return f"stratified {self.folds}-fold cross-validation, split by {unit}{repeated}"
 
     @property
@@ -100,7 +116,7 @@ class Comparison:
                     f"{lacking} of the {len(areas)} runs were scored on one class, so the mean AUC "
                     "leaves them out."
                 )
-        return sentences
+        return list(map(self.nouns.worded, sentences))
 
     @property
     def caveats(self) -> list[str]:
@@ -122,7 +138,7 @@ class Comparison:
         )
         if self.test_sets[0].results[0].placements:
             shared += " DeLong's test samples patients, and takes the trained models as given."
-        return [*sentences, shared]
+        return [*sentences, self.nouns.worded(shared)]
 
 
 def shown_tests(test_set: ModelComparison) -> list[PairedTest]:
@@ -144,7 +160,7 @@ def write_comparison(folder: Path, it: Comparison) -> None:
         it=it,
         metrics=shown_metrics(it.test_sets),
         charts={test_set.name: _charts(test_set, it.metric) for test_set in it.test_sets},
-        methods=_methods(it),
+        methods=it.nouns.worded(_methods(it)),
         level=LEVEL,
         shown_tests=shown_tests,
         p_value=p_value,

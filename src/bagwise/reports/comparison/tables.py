@@ -20,7 +20,7 @@ _OF_SLICES = ("slice_auc", "top_slice_hit")
 def write_comparison_tables(
     folder: Path, test_sets: Sequence[ModelComparison], metric: str
 ) -> None:
-    _write_records(folder / "comparison.csv", list(_model_records(test_sets)))
+    _write_records(folder / "comparison.csv", list(model_records(test_sets)))
     _write_records(folder / "runs.csv", list(_run_records(test_sets)))
     _write_tests(folder / "tests.csv", test_sets, metric)
     header, *rows = summary_table(test_sets)
@@ -74,7 +74,7 @@ def _write_records(path: Path, records: Sequence[dict[str, object]]) -> None:
     write_csv(path, list(records[0]), (record.values() for record in records))
 
 
-def _model_records(test_sets: Sequence[ModelComparison]) -> Iterator[dict[str, object]]:
+def model_records(test_sets: Sequence[ModelComparison]) -> Iterator[dict[str, object]]:
     varied = {key: None for result in test_sets[0].results for key in result.candidate.varied}
     for test_set in test_sets:
         for result in test_set.results:

@@ -18,6 +18,8 @@ from bagwise.stats.paired import PairedTest
 from bagwise.utils.text import counted
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from bagwise.reports.views import Picture
 
 _IN_REPR = ("auc", "recall", "specificity", "indeterminate_rate")
@@ -115,6 +117,15 @@ class Evaluation:
     others: Mapping[str, "Evaluation"] = field(default_factory=dict)
     comparisons: Sequence[Comparison] = ()
     aliases: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row per metric, for all scans and then for each label and subgroup."""
+        import pandas as pd
+
+        parts = {"all": self.overall, **self.outputs}
+        for column, subgroups in self.subgroups.items():
+            parts |= {f"{column} = {value}": part for value, part in subgroups.items()}
+        return pd.concat({name: part.to_frame() for name, part in parts.items()}, names=["scans"])
 
     def __repr__(self) -> str:
         shown = (f"{name} {self.metrics[name].value:.3f}" for name in _IN_REPR)

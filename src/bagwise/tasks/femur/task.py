@@ -24,7 +24,7 @@ _SHOWN = Window(25, 450)
 _SURROUNDINGS = 25.0
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Segments(Instances):
     """The pictures are the slices through the middles of the segments.
 

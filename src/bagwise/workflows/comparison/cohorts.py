@@ -4,14 +4,20 @@ A cohort is a sheet's rows. The training cohort comes first, then any test sets,
 holds their bags in that order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from bagwise.data.dataset import Dataset
 from bagwise.errors import BagwiseError
-from bagwise.experiments.folds import Split, external_splits, given_splits, random_splits
+from bagwise.experiments.folds import (
+    Split,
+    external_splits,
+    given_splits,
+    listed_splits,
+    random_splits,
+)
 from bagwise.io.features import FeatureBags
 from bagwise.io.features.bags import SliceMap
 from bagwise.io.labels.sheet import JoinedLabels
@@ -29,14 +35,23 @@ from bagwise.workflows.inputs.slice_labels import slice_findings
 _DEFAULT_FOLDS = 5
 
 
-def divided(labels: JoinedLabels, folds: int | str | None, *, external: bool) -> list[JoinedLabels]:
-    """The training rows, and the sheet's test rows unless folds or test sets are asked for."""
+def divided(
+    labels: JoinedLabels, folds: int | str | None, *, external: bool
+) -> tuple[list[JoinedLabels], Collection[int]]:
+    """The training rows, and the sheet's test rows unless folds or test sets are asked for.
+
+    Also gives the fixed validation set, by position in DATA. Folds each draw their own.
+    """
     column = find_column(labels.table, folds) if isinstance(folds, str) else None
-    split = sheet_split(labels, column)
-    if split is None or external or not (folds is None or split.column == column):
-        return [training_side(labels, split, {})]
+    split = sheet_split(labels, column, needs_test=not external)
+    if split is None:
+        return [labels], ()
+    if external:
+        return [training_side(labels, split, {})], split.validation
+    if not (folds is None or split.column == column):
+        return [training_side(labels, replace(split, validation=np.arange(0)), {})], ()
     test = replace(labels.take(split.test), notes=[], refused={}, unlabelled={})
-    return [labels.take(split.train).with_notes(split.note), test]
+    return [labels.take(split.train).with_notes(split.note), test], split.validation
 
 
 def make_datasets(
@@ -77,11 +92,26 @@ def scored_cohorts(cohorts: Sequence[JoinedLabels]) -> dict[str, tuple[JoinedLab
 
 
 def make_splits(
-    data: Dataset, training: JoinedLabels, config: ComparisonConfig
+    data: Dataset,
+    training: JoinedLabels,
+    config: ComparisonConfig,
+    validation: Collection[int] = (),
+    listed: Mapping[str, np.ndarray] | None = None,
 ) -> tuple[list[Split], list[str]]:
-    """The splits, and notes on what was done to keep each patient on one side."""
-    if len(data) > len(training.bags):
+    """The splits, and notes on what was done to keep each patient on one side.
+
+    Args:
+        validation: As `divided` gives it.
+        listed: As for `listed_splits`.
+    """
+    if listed:
+        splits, shared = listed_splits(data, listed, repeats=config.repeats)
+        fate = "left out of a split's training, since it holds out the same patient or content"
+    elif len(data) > len(training.bags):
         splits, shared = external_splits(data, len(training.bags), repeats=config.repeats)
+        rows = np.flatnonzero(np.isin(training.bags, list(validation)))
+        fixed = np.intersect1d(rows, splits[0].train).tolist()
+        splits = [replace(split, validation=fixed) for split in splits]
         fate = "left out of training, since the test data hold the same patient or content"
     elif isinstance(config.folds, str):
         splits, shared = given_splits(data, _folds(training, config.folds), repeats=config.repeats)

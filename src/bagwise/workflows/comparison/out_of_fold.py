@@ -50,19 +50,29 @@ def write_predictions(
     rows: list[list[object]] = []
     homes, places = set(), set()
     for test_set in test_sets:
-        cohort, home = cohorts[test_set.name][0], Path(FOLDER, _plain(test_set.name))
+        (cohort, bags), home = cohorts[test_set.name], Path(FOLDER, _plain(test_set.name))
         homes.add(folder / home)
         write_link_table(stage / home / LINK_TABLE, cohort.identities)
         names = _folder_names([result.label for result in test_set.results])
         for result, name in zip(test_set.results, names, strict=True):
             for number, repeat in enumerate(result.repeats, start=1):
-                places.add(place := folder / home / name / f"repeat-{number}")
-                results = Results(place, _info(result), _scans(repeat, data, cohort))
-                _write(results, repeat, cohort, scan_paths[test_set.name], reading)
-                rows += _rows(results, repeat, [result.label, test_set.name, number])
+                for suffix, part in _parts(repeat).items():
+                    places.add(place := folder / home / name / f"repeat-{number}{suffix}")
+                    tested = cohort.take(np.searchsorted(bags, part.bags))
+                    info = replace(_info(result), of_tiles=data.nouns.scan == "slide")
+                    results = Results(place, info, _scans(part, data, tested))
+                    _write(results, part, tested, scan_paths[test_set.name], reading)
+                    rows += _rows(results, part, [result.label, test_set.name, number])
     header = ["model", "test", "repeat", "fold", "scan", "label"]
     write_csv(stage / TABLE, [*header, "probability", "uncertainty", "prediction"], rows)
     _remove_others(folder, homes, places)
+
+
+def _parts(repeat: OutOfFold) -> dict[str, OutOfFold]:
+    """A results folder has one row per scan, so splits that overlap each get their own."""
+    if len(set(repeat.bags)) == len(repeat.bags):
+        return {"": repeat}
+    return {f"-split-{fold}": repeat.take(repeat.folds == fold) for fold in np.unique(repeat.folds)}
 
 
 def _scans(repeat: OutOfFold, data: Dataset, cohort: JoinedLabels) -> dict[str, ScanResult]:

@@ -1,53 +1,92 @@
 """The rows that a sheet's column of train, val and test keeps out of training."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bagwise.errors import BagwiseError
 from bagwise.io.labels.sheet import JoinedLabels
 from bagwise.io.labels.split import is_split_column, sides_of, split_column_of
+from bagwise.io.labels.split_files import read_sides, split_files
+from bagwise.io.tables.table import heading_key
 from bagwise.stats.splits import link_groups
+from bagwise.utils.files import PathLike
 from bagwise.utils.text import some_of
 
 
 @dataclass(frozen=True, eq=False)
 class SheetSplit:
-    """The rows of a `JoinedLabels` that a column gives to training, and those that it holds out."""
+    """The rows of a `JoinedLabels` that a column gives to training, and those that it holds out.
+
+    Attributes:
+        held_out: The side of the `test` rows: "test", or "val" where there is no other.
+        validation: The bags among `train` that are its validation set, by position in DATA.
+    """
 
     column: str
+    held_out: str
     train: np.ndarray
     test: np.ndarray
-    note: str
+    validation: np.ndarray
+
+    @property
+    def note(self) -> str:
+        fates = [
+            (self.held_out, len(self.test), "are never trained on"),
+            ("val", len(self.validation), "are the validation set, for stopping and calibration"),
+        ]
+        parts = [f"its {side} rows ({count:,}) {fate}" for side, count, fate in fates if count]
+        return f"The column {self.column!r} is kept: {', and '.join(parts)}."
 
 
-def sheet_split(labels: JoinedLabels, column: str | None = None) -> SheetSplit | None:
+def with_split_file(labels: JoinedLabels, splits: PathLike | None) -> JoinedLabels:
+    """With the file's sides in the column `split`. Scans that it does not name are left out."""
+    if splits is None:
+        return labels
+    first, *others = split_files(splits).values()
+    if others:
+        raise BagwiseError(
+            f"{splits} holds {1 + len(others)} splits, and only `compare` without --test takes "
+            f"them all. Name one, such as {first}."
+        )
+    sides, notes = read_sides(first, labels.identities)
+    if absent := [id_ for id_, side in zip(labels.ids, sides, strict=True) if not side]:
+        notes.append(f"Left out, since {first.name} does not name them: {some_of(absent)}.")
+    kept = [column for column in labels.table if heading_key(column) != "split"]
+    table = labels.table[kept].assign(split=np.where(sides == "val", "tuning", sides))
+    return replace(labels, table=table).take(np.flatnonzero(sides != "")).with_notes(*notes)
+
+
+def sheet_split(
+    labels: JoinedLabels, column: str | None = None, *, needs_test: bool = False
+) -> SheetSplit | None:
     """The sheet's own division, if it has one. Without test rows, its val rows are held out.
 
     Args:
         column: Counts before any other column, if it says train and test.
+        needs_test: Do that even if they are called `tuning`.
     """
     if column is None or not is_split_column(labels.table[column]):
         column = split_column_of(labels.table, labels.path)
     if column is None:
         return None
     sides = sides_of(labels.table[column], labels.path)
-    held_out = "test" if "test" in sides else "val"
-    if (is_held_out := sides == held_out).all():
+    if "train" not in sides:
         raise BagwiseError(
-            f"{labels.path}: the column {column!r} marks every labelled scan as {held_out}, so "
-            "none is left to train on. Mark some as train, or remove the column."
+            f"{labels.path}: the column {column!r} marks every labelled scan as "
+            f"{' or '.join(sorted(set(sides), reverse=True))}, so none is left to train on. Mark "
+            "some as train, or remove the column."
         )
-    if not is_held_out.any():
+    # A clinical study's "validation cohort" is its test set, but a "tuning set" never is.
+    tunes = labels.table[column][sides == "val"].str.contains("tun", case=False).any()
+    held_out = "test" if "test" in sides or (tunes and not needs_test) else "val"
+    is_held_out = sides == held_out
+    is_validation = (sides == "val") & ~is_held_out
+    if not (is_held_out.any() or is_validation.any()):
         return None
-    note = (
-        f"The column {column!r} is kept: its {held_out} rows ({is_held_out.sum():,}) are "
-        "never trained on."
-    )
-    if held_out == "test" and "val" in sides:
-        note += " Its val rows join the train rows, since a model draws its own validation set."
-    return SheetSplit(column, np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out), note)
+    train, test = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+    return SheetSplit(column, held_out, train, test, labels.bags[is_validation])
 
 
 def training_side(
@@ -63,8 +102,10 @@ def training_side(
     ids = labels.ids
     patients = [None] * len(ids) if labels.groups is None else labels.groups
     linked = link_groups(patients, map(digests.get, labels.bags.tolist()))
+    validates = np.isin(labels.bags[split.train], split.validation)
     overlaps = np.isin(linked[split.train], linked[split.test])
-    if overlaps.all():
+    overlaps |= np.isin(linked[split.train], linked[split.train[validates]]) & ~validates
+    if overlaps[~validates].all():
         raise BagwiseError(
             f"{labels.path}: every training row shares a patient or its content with a held-out "
             f"row. Give all scans of a patient the same {split.column}."

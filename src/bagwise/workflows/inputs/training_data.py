@@ -93,7 +93,8 @@ def training_dataset(
     model: "BagClassifier", bags: ScansOrBags, labels: JoinedLabels
 ) -> tuple[Dataset, JoinedLabels]:
     """What `train` learns from, and the rows of the sheet that it holds."""
-    by_headers = training_side(labels, sheet_split(labels), {})
+    split = sheet_split(labels)
+    by_headers = training_side(labels, split, {})
     task = fitted_task(model, bags, by_headers)
     labels, content = preprocess(bags, labels, task)
     labels = training_labels(labels, digests_of(content), task.name if task else None)
@@ -101,6 +102,8 @@ def training_dataset(
     if task and labels.ids != by_headers.ids:
         # A scan that was left out must have no say in the preprocessing.
         data = data.with_task(model.task_for(data.scans))
+    validates = np.isin(labels.bags, split.validation if split else ())
+    data = replace(data, validation=validates if validates.any() else None)
     return replace(data, refused=labels.refused), labels
 
 
@@ -108,8 +111,10 @@ def training_labels(
     labels: JoinedLabels, digests: Mapping[int, str], task: str | None
 ) -> JoinedLabels:
     """The rows that `train` learns from, or the error with which it stops. `check` asks too."""
-    labels = training_side(with_copies_noted(labels, digests), sheet_split(labels), digests)
-    check_labels(labels, task)
+    split = sheet_split(labels)
+    labels = training_side(with_copies_noted(labels, digests), split, digests)
+    is_learnt = ~np.isin(labels.bags, split.validation if split else ())
+    check_labels(labels.take(np.flatnonzero(is_learnt)), task)
     return labels
 
 

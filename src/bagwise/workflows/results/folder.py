@@ -36,6 +36,8 @@ from bagwise.workflows.results.tables import (
 )
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from bagwise.models.prediction import Prediction
     from bagwise.reports.views import Picture
 
@@ -62,6 +64,13 @@ class Results:
     def __repr__(self) -> str:
         scans = counted(len(self.scans), self.model.nouns.scan)
         return f"Results({scans} by {self.model.name}, {len(self.refused):,} refused)"
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The table of `predictions.csv`, with a row per scan."""
+        import pandas as pd
+
+        rows = [prediction_row(scan, self.model) for scan in self.scans.values()]
+        return pd.DataFrame(rows, columns=prediction_header(self.model)).set_index("scan")
 
     @property
     def refused(self) -> dict[str, str]:
