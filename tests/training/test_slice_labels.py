@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,11 +7,12 @@ from sklearn.metrics import roc_auc_score
 
 from bagwise import BagwiseError, make_model
 from bagwise.data.slice_labels import InstanceTargets
+from bagwise.models.neural.bleeds import recipe
 from bagwise.models.registry import MODELS, model_class
 from bagwise.training.instance_loss import InstanceLoss
 from tests.support.brightness import Brightness
 from tests.support.centroid import planted_bags
-from tests.support.memory import head, scan_of
+from tests.support.memory import head, head_scans, scan_of
 
 NAN = np.nan
 BAGS, Y, MARKS = planted_bags(16)
@@ -118,3 +121,24 @@ def test_every_model_uses_slice_labels_or_refuses_them(name):
 def test_unusable_slice_labels_are_named(marks, message):
     with pytest.raises(BagwiseError, match=message):
         make_model("att-mil").fit(BAGS, Y, slice_labels=marks)
+
+
+def test_bleed_net_crops_the_marked_slices_and_its_head_learns_from_them(monkeypatch):
+    scans, y = head_scans(range(6), slices=4)
+    scans = [replace(scan, sources=tuple("abcd")) for scan in scans]
+    marks = [None, [NAN, NAN, 1, NAN], None, [0, NAN, 0, 0], None, None]
+    cropped, losses = [], []
+    find, loss = recipe._find_suspects, InstanceLoss.__call__
+
+    def watched(*arguments, is_positive):
+        suspects = find(*arguments, is_positive=is_positive)
+        cropped.extend([sorted(set(suspects.places[:, 0]))] * is_positive)
+        return suspects
+
+    monkeypatch.setattr(recipe, "_find_suspects", watched)
+    monkeypatch.setattr(InstanceLoss, "__call__", lambda *a: losses.append(loss(*a)) or losses[-1])
+    tiny = {"members": 1, "epochs": 1, "steps_per_scan": 1, "validation_fraction": 0}
+    make_model("bleed-net", init="none", image_size=64, **tiny).fit(scans, y, slice_labels=marks)
+    assert sorted(cropped) == [[0, 1, 2, 3], [1], [2]]
+    assert losses[-1].requires_grad
+    assert losses[-1] > 0

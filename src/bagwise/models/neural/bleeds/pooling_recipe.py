@@ -62,7 +62,9 @@ class PoolingRecipe(Recipe[BagBatch]):
             torch.from_numpy(np.concatenate(features)),
             [len(bag) for bag in features],
             torch.from_numpy(self.data.targets[bags]).float(),
+            self.instance_targets(bags),
         )
 
     def loss(self, network: Network, batch: BagBatch) -> Tensor:
-        return self.bag_loss(network, network.pool(batch.instances, batch.sizes), batch.targets)
+        loss = self.bag_loss(network, network.pool(batch.instances, batch.sizes), batch.targets)
+        return loss + self.instance_loss(network, batch.instances, batch)

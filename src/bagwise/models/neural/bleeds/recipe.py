@@ -137,7 +137,9 @@ class BleedRecipe(Recipe[CropBatch]):
             for bag in negatives + positives
         }
         suspects = {
-            bag: _find_suspects(network, sampler.slices, is_positive=bag in positives)
+            bag: _find_suspects(
+                network, sampler.slices, self._slice_targets(bag), is_positive=bag in positives
+            )
             for bag, sampler in self._samplers.items()
             if not warms_up
         }
@@ -147,6 +149,12 @@ class BleedRecipe(Recipe[CropBatch]):
             [MicroBatch(1 / processes, seed, partial(load, seed)) for seed in step]
             for step in seeds.tolist()
         ]
+
+    def _slice_targets(self, bag: int) -> np.ndarray:
+        """1, 0 or NaN for each slice of the bag."""
+        if self.data.slice_labels:
+            return self.data.instance_targets(bag).targets
+        return np.full(len(self._samplers[bag].slices), np.nan)
 
     def _load(
         self, negatives: list[int], positives: list[int], suspects: dict[int, _Suspects], seed: int
@@ -239,8 +247,14 @@ def _outline_loss(outlined: Outlined, blood: Tensor, subtypes: Tensor) -> Tensor
 
 
 @torch.no_grad()
-def _find_suspects(network: Network, slices: np.ndarray, *, is_positive: bool) -> _Suspects:
-    """The peaks of a scan's score map. In a positive scan, only the best of each slice."""
+def _find_suspects(
+    network: Network, slices: np.ndarray, targets: np.ndarray, *, is_positive: bool
+) -> _Suspects:
+    """The peaks of a scan's score map. In a positive scan, only the best of each slice.
+
+    Slices whose `targets` say that they hold blood are taken alone, and whatever their rank.
+    Without any, those that are known to hold none are passed over.
+    """
     images, encoder = network.input_for([slices]), network.encoder
     assert isinstance(encoder, LesionEncoder)
     maps = encoder.rough_maps(images, mixed_precision(images.device))[:, 0].cpu()
@@ -249,11 +263,14 @@ def _find_suspects(network: Network, slices: np.ndarray, *, is_positive: bool) -
         nearby = max_pool2d(torch.cat([maps[:1], maps, maps[-1:]]), 3, 1, 1)
         maps = (2 * maps + nearby[:-2] + nearby[2:]) / 4
     peaks = maps.amax(dim=(1, 2), keepdim=True) if is_positive else max_pool2d(maps, 5, 1, 2)
-    heights = torch.where(maps == peaks, maps, -torch.inf).flatten()
+    is_marked = bool((targets == 1).any())
+    wanted = targets == 1 if is_marked else (targets != 0) | (targets == 0).all()
+    is_peak = (maps == peaks) & torch.from_numpy(wanted).view(-1, 1, 1)
+    heights = torch.where(is_peak, maps, -torch.inf).flatten()
     best = heights.topk(min(_RANKS, int(heights.isfinite().sum())))
     cells = np.column_stack(np.unravel_index(best.indices.numpy(), maps.shape))
     scale = _RANK_SCALE_POSITIVE if is_positive else _RANK_SCALE_NEGATIVE
-    chances = np.exp(-np.arange(len(cells)) / scale)
+    chances = np.ones(len(cells)) if is_marked else np.exp(-np.arange(len(cells)) / scale)
     if is_positive:
         chances *= best.values.sigmoid().numpy() + 1e-3
     places = cells * [1, STRIDE, STRIDE] + [0, STRIDE // 2, STRIDE // 2]
