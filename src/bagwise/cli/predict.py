@@ -19,6 +19,10 @@ def predict(
     dicom: Annotated[
         bool, Option("--dicom", help="Also write DICOM objects to send to the PACS.")
     ] = False,
+    segment: Annotated[
+        bool,
+        Option("--segment", help="Also outline each bleed, with its side, volume and subtype."),
+    ] = False,
     scheduler: options.Scheduler = None,
     model_class: options.ModelClass = None,
     *,
@@ -39,6 +43,7 @@ def predict(
             reading=reading,
             pictures=pictures,
             dicom=dicom,
+            segment=segment,
             scheduler=scheduler,
             model_class=model_class,
         )

@@ -18,6 +18,24 @@ class Turn(NamedTuple):
         turned = images.swapaxes(-1, -2) if self.transpose else images
         return turned[..., :: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
 
+    def undo(self, images: np.ndarray) -> np.ndarray:
+        """A view of turned `(..., rows, columns)` as they were stored."""
+        flipped = self._replace(transpose=False).apply(images)
+        return Turn(self.transpose).apply(flipped)
+
+
+class Grid(NamedTuple):
+    """Voxels as a file stores them, and where they lie.
+
+    Attributes:
+        steps: `(3, 3)`: the step along each axis in millimetres. None if the source gives none.
+        origin: The middle of the first voxel.
+    """
+
+    voxels: np.ndarray
+    steps: np.ndarray | None = None
+    origin: Sequence[float] | np.ndarray = (0, 0, 0)
+
 
 class Plane(NamedTuple):
     """The plane of a slice.

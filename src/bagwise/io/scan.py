@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from bagwise.errors import RefusedScanError
+from bagwise.io.geometry import Grid
 from bagwise.io.identifiers import Identifiers
 from bagwise.io.memory import within_memory
 from bagwise.io.window import Window
@@ -102,6 +103,10 @@ class Scan(ABC):
     def pixels(self) -> np.ndarray:
         """`(slices, rows, columns)` in Hounsfield units, as `Volume.pixels` describes."""
         return self.read().pixels
+
+    def on_source_grid(self, values: np.ndarray) -> Grid:
+        """Values that are shaped like `pixels()`, in the order and place of the source's voxels."""
+        return Grid(values.T)
 
     @abstractmethod
     def _decode(self) -> Volume: ...

@@ -1,8 +1,9 @@
 """What the tables, the worklist and the DICOM objects say about one scan and about the model."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict
 
 from bagwise.data.inputs import MISSING_SLICES
 from bagwise.data.labels import LabelEncoder, Verdict
@@ -18,6 +19,23 @@ if TYPE_CHECKING:
     from bagwise.models.prediction import Prediction
 
 
+class BleedRow(TypedDict):
+    """A row of `bleeds.csv`. `bleed` is its value in the scan's mask."""
+
+    bleed: int
+    side: str | None
+    volume_ml: float | None
+    subtype: str
+    first_slice: int
+    last_slice: int
+
+
+def describe_bleed(bleed: BleedRow) -> str:
+    """Such as "subdural, left, 12.5 mL", without what is not known."""
+    volume = None if bleed["volume_ml"] is None else f"{bleed['volume_ml']:.1f} mL"
+    return ", ".join(filter(None, [bleed["subtype"], bleed["side"], volume]))
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ScanResult:
     """A row of `predictions.csv`: a scan's `Prediction` without its arrays, or its refusal.
@@ -31,6 +49,7 @@ class ScanResult:
         identifiers, patient: As in `Scan`.
         slices: How many rows the scan has in `slices.csv`.
         overlapping: Whether the scan has more instances than those rows show.
+        bleeds: What `--segment` outlined, the main one first.
         exported: Whether DICOM objects were asked for.
         files: What was written for this scan alone, relative to the results folder.
     """
@@ -53,6 +72,7 @@ class ScanResult:
     patient: str | None = None
     slices: int = 0
     overlapping: bool = False
+    bleeds: Sequence[BleedRow] = ()
     exported: bool = False
     files: Sequence[str] = ()
 
@@ -111,6 +131,16 @@ class ScanResult:
         """The file with the scan's pictures, if there is one."""
         return next((name for name in self.files if name.endswith(".js")), None)
 
+    @property
+    def mask(self) -> str | None:
+        """The NIfTI file with the scan's outlines, if they were asked for."""
+        return next((name for name in self.files if name.endswith(".nii.gz")), None)
+
+    def file_name(self, ending: str) -> str:
+        """For a file of this scan that people will look for. `ending` follows its ID and key."""
+        name = re.sub(r"[^A-Za-z0-9.-]+", "-", self.id).strip(".-")[:64] or "scan"
+        return f"{name}_{self.key}_{ending}"
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ModelInfo:
@@ -120,6 +150,7 @@ class ModelInfo:
         thresholds: One per output. Empty in a comparison whose folds chose different ones.
         versions, run_versions: Of the software that trained the model, and that ran it here.
         of_tiles: Whether it scored feature bags with coordinates, which are slides.
+        segmented: Whether outlines were asked for.
     """
 
     name: str
@@ -131,6 +162,7 @@ class ModelInfo:
     run_versions: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
     of_tiles: bool = False
+    segmented: bool = False
 
     def __repr__(self) -> str:
         return f"ModelInfo({self.name!r}, task={self.task!r}, threshold={self.threshold})"

@@ -66,6 +66,7 @@ def predict(
     reading: Reading | None = None,
     pictures: bool = True,
     dicom: bool = False,
+    segment: bool = False,
     scheduler: str | None = None,
     model_class: ModelName | None = None,
 ) -> PredictSummary:
@@ -75,6 +76,7 @@ def predict(
         model: A fitted model, a model file, or `"starter"`.
         pictures: Whether the report shows the slices.
         dicom: Whether to write DICOM objects for the PACS too.
+        segment: Whether to outline each bleed, and give its side, volume and likeliest subtype.
         scheduler: The address of a Dask cluster that sees `data` under the same path.
 
     Example:
@@ -84,7 +86,7 @@ def predict(
     inputs = [data] if isinstance(model, BagClassifier) else [data, model]
     destination = results_destination(output, inputs=inputs, subfolders=[*SUBFOLDERS, GEOJSON])
     fitted = model if isinstance(model, BagClassifier) else load_model(model, model_class)
-    predictor = Predictor(fitted, pictures=pictures, dicom=dicom)
+    predictor = Predictor(fitted, pictures=pictures, dicom=dicom, segment=segment)
     # A cluster's workers have working folders of their own.
     source = Path(data).absolute() if scheduler else data
     bags, notes = read_data(
@@ -125,7 +127,7 @@ def _finished(
     """A refused scan is not in the journal. It is tried again, since the cause may have passed."""
 
     def is_whole(scan: ScanResult) -> bool:
-        needed = (name for name in scan.files if dicom or name == scan.view)
+        needed = (name for name in scan.files if dicom or not name.endswith(".dcm"))
         return (scan.exported or not dicom) and all((folder / name).is_file() for name in needed)
 
     saved = (journal.result(job.key) for job in jobs)

@@ -116,6 +116,10 @@ def _scan_of(stack: Stack, sources: list[str], **fields: Any) -> DicomScan:
         locations=tuple(image.location for image in stack.images),
         duplicates=tuple((index, image.location) for index, image in duplicates),
         turn=turn,
+        corners=tuple(filter(None, (image.frame.position for image in stack.images)))
+        if stack.has_positions
+        else (),
+        orientation=stack.series.orientation or (),
         sources=tuple(sources),
         positions=tuple(stack.heights) if stack.has_positions else None,
         spacing=(spacing[turn.transpose], spacing[not turn.transpose]) if spacing else None,

@@ -11,7 +11,7 @@ from bagwise.errors import RefusedScanError
 from bagwise.io import limits
 from bagwise.io.dicom.frames import Location, stored_frames
 from bagwise.io.dicom.records import Encoding
-from bagwise.io.geometry import Turn
+from bagwise.io.geometry import Grid, Turn
 from bagwise.io.hounsfield import (
     AIR,
     DARKER_THAN_TISSUE,
@@ -45,11 +45,15 @@ class DicomScan(Scan):
 
     Attributes:
         duplicates: Further images at the position of a slice, with that slice's number.
+        corners: Each slice's ImagePositionPatient, if all have one.
+        orientation: Their ImageOrientationPatient.
     """
 
     locations: tuple[Location, ...] = field(default=(), repr=False)
     duplicates: tuple[tuple[int, Location], ...] = field(default=(), repr=False)
     turn: Turn = field(default=Turn(), repr=False)
+    corners: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
+    orientation: tuple[float, ...] = field(default=(), repr=False)
 
     def source_dataset(self, index: int) -> "Dataset":
         """The header of the file that holds a slice. It names the patient."""
@@ -69,6 +73,19 @@ class DicomScan(Scan):
         """A slice's frame number, from 1, if its file has several frames."""
         location = self.locations[index]
         return location.frame + 1 if location.encoding.frames > 1 else None
+
+    def on_source_grid(self, values: np.ndarray) -> Grid:
+        """A grid has one step between slices, so uneven gaps become their mean."""
+        voxels = self.turn.undo(values).T
+        if not (self.corners and self.orientation and self.spacing):
+            return Grid(voxels)
+        between_rows, between_columns = self.spacing[:: -1 if self.turn.transpose else 1]
+        across, down = np.reshape(self.orientation, (2, 3))
+        up = np.cross(across, down) * (self.thickness or 1)
+        if len(self.corners) > 1:
+            up = np.diff(self.corners, axis=0).mean(axis=0)
+        steps = np.array([across * between_columns, down * between_rows, up])
+        return Grid(voxels, steps, self.corners[0])
 
     def _decode(self) -> Volume:
         first = self.locations[0].encoding

@@ -41,6 +41,11 @@ class Layout(NamedTuple):
         stacked = voxels.reshape(self.shape, order="F").transpose(self.axes)
         return self.plane.turn.apply(stacked[:: -1 if self.head_first else 1])
 
+    def as_stored(self, slices: np.ndarray) -> np.ndarray:
+        """`(slices, rows, columns)` along the file's own axes."""
+        stacked = self.plane.turn.undo(slices)[:: -1 if self.head_first else 1]
+        return stacked.transpose(np.argsort(self.axes))
+
 
 def layout_of(header: VolumeHeader) -> Layout:
     if any(length != 1 for length in header.shape[3:]):

@@ -1,4 +1,4 @@
-"""The headers of NIfTI and of its forerunner Analyze, in one file or in a pair."""
+"""NIfTI: its headers and those of its forerunner Analyze, and masks written in it."""
 
 import gzip
 import io
@@ -9,6 +9,7 @@ import numpy as np
 
 from bagwise.errors import RefusedScanError
 from bagwise.io.discovery.tree import File
+from bagwise.io.geometry import Grid
 from bagwise.io.volumes.voxels import VolumeHeader, directions
 
 GZIP = b"\x1f\x8b"
@@ -55,6 +56,19 @@ def nifti_header(file: File) -> VolumeHeader:
         slope=1 if slope is None else slope,
         intercept=intercept or 0,
     )
+
+
+def nifti_file(grid: Grid) -> bytes:
+    """The contents of a `.nii.gz`."""
+    from nibabel import Nifti1Image
+
+    affine = None
+    if grid.steps is not None:
+        affine = np.eye(4)
+        affine[:3] = _RAS_TO_LPS @ np.column_stack([*grid.steps, grid.origin])
+    image = Nifti1Image(grid.voxels, affine)
+    image.header.set_xyzt_units("unknown" if affine is None else "mm")
+    return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
 
 
 def _nifti_geometry(header: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import numpy as np
 from bagwise.errors import RefusedScanError
 from bagwise.io.discovery.naming import Name
 from bagwise.io.discovery.tree import File, fingerprint
+from bagwise.io.geometry import Grid
 from bagwise.io.hounsfield import AIR, DARKER_THAN_TISSUE, interpret_volume
 from bagwise.io.scan import Scan, Volume
 from bagwise.io.volumes.layout import Layout, layout_of
@@ -48,6 +49,10 @@ class VolumeFile(NamedTuple):
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class VolumeFileScan(Scan):
     file: File = field(repr=False)
+
+    def on_source_grid(self, values: np.ndarray) -> Grid:
+        header = _header(self.file)
+        return Grid(layout_of(header).as_stored(values), header.steps, header.origin)
 
     def _decode(self) -> Volume:
         pixels, _ = read_volume(self.file)

@@ -64,7 +64,7 @@ def dicom_objects(
             predecessor, and each new object says in words that it is a replacement.
     """
     for key in slices:
-        _complete(key.header)
+        complete_header(key.header)
     if replaces:
         result = replace(result, warning=f"{_REPLACES} {result.warning}".strip())
     predecessors = [earlier for earlier in replaces if earlier.Modality == "SR"]
@@ -76,7 +76,7 @@ def dicom_objects(
         }
         for dataset in objects.values() if replaces else ():
             dataset.SeriesDescription = dataset.SeriesDescription.replace(" (", ", replacement (")
-        return {kind: _encoded(dataset) for kind, dataset in objects.items()}
+        return {kind: encoded(dataset) for kind, dataset in objects.items()}
     except (ValueError, TypeError) as error:
         raise BagwiseError("the source's patient or study attributes are not valid") from error
 
@@ -96,13 +96,13 @@ def rejection_note(model: ModelInfo, earlier: Sequence[Dataset]) -> bytes | None
         observer_device_context=_observer(model),
         description="This result of bagwise is withdrawn, since more images of the study came.",
     )
-    series = _new_series(_REJECTION_SERIES, "withdrawal of an earlier result")
+    series = new_series(_REJECTION_SERIES, "withdrawal of an earlier result")
     note = hd.ko.KeyObjectSelectionDocument(rejected, content, **series)
     note.copy_patient_and_study_information(rejected[0])
-    return _encoded(note)
+    return encoded(note)
 
 
-def _complete(header: Dataset) -> None:
+def complete_header(header: Dataset) -> None:
     """Mend what anonymizers break, since the new objects copy the patient and the study."""
     for tag in [element.tag for element in header.group_dataset(0x0012) if element.is_empty]:
         del header[tag]
@@ -118,7 +118,7 @@ def _complete(header: Dataset) -> None:
         header.PatientSex = None
 
 
-def _new_series(number: int, description: str) -> dict[str, Any]:
+def new_series(number: int, description: str) -> dict[str, Any]:
     return {
         "series_instance_uid": hd.UID(),
         "series_number": number,
@@ -151,7 +151,7 @@ def _summary(
         bits_allocated=8,
         coordinate_system="PATIENT",
         patient_orientation=("L", "P"),
-        **_new_series(9001, "summary"),
+        **new_series(9001, "summary"),
     )
     image.copy_patient_and_study_information(slices[0].header)
     if not oriented:
@@ -179,7 +179,7 @@ def _key_images(result: ScanResult, model: ModelInfo, slices: Sequence[KeySlice]
     for item, key in zip(content[0].ContentSequence[-len(slices) :], slices, strict=True):
         # highdicom refers to whole objects, never to frames.
         item.ReferencedSOPSequence = _source_image(key).ReferencedSOPSequence
-    document = hd.ko.KeyObjectSelectionDocument(headers, content, **_new_series(9002, "key images"))
+    document = hd.ko.KeyObjectSelectionDocument(headers, content, **new_series(9002, "key images"))
     document.copy_patient_and_study_information(headers[0])
     return document
 
@@ -221,7 +221,7 @@ def _report(
         content,
         is_complete=True,
         previous_versions=predecessors or None,
-        **_new_series(9003, "report"),
+        **new_series(9003, "report"),
     )
 
 
@@ -253,7 +253,7 @@ def _observer(model: ModelInfo) -> hd.sr.ObserverContext:
     return hd.sr.ObserverContext(codes.DCM.Device, device)
 
 
-def _encoded(dataset: Dataset) -> bytes:
+def encoded(dataset: Dataset) -> bytes:
     # Text in copied sequences is still in the source's character set until it has been read.
     for _ in dataset.iterall():
         pass

@@ -16,13 +16,14 @@ from bagwise.errors import BagwiseError
 from bagwise.io.identifiers import Identifiers
 from bagwise.io.link_table import LINK_TABLE, read_link_table
 from bagwise.io.tables.writing import write_csv
-from bagwise.reports.results import ModelInfo, ScanResult
+from bagwise.reports.results import BleedRow, ModelInfo, ScanResult
 from bagwise.utils.files import PathLike, write_atomically
 from bagwise.utils.text import counted
 from bagwise.workflows.destination import REPORT, Destination
 from bagwise.workflows.results.data_path import DATA_PATH
 from bagwise.workflows.results.migration import FORMAT, migrate
 from bagwise.workflows.results.tables import (
+    BLEEDS,
     INSTANCES,
     PREDICTIONS,
     SLICE_HEADER,
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
     from bagwise.reports.views import Picture
 
 RUN, EMBEDDINGS, HISTORY = "run.json", "embeddings.safetensors", "history.jsonl"
-RESULTS = (PREDICTIONS, REPORT, SLICES, INSTANCES, EMBEDDINGS, RUN, LINK_TABLE, DATA_PATH)
+RESULTS = (PREDICTIONS, REPORT, SLICES, INSTANCES, BLEEDS, EMBEDDINGS, RUN, LINK_TABLE, DATA_PATH)
 
 
 @dataclass(frozen=True, repr=False)
@@ -187,6 +188,9 @@ def write_results(
     if any(scan.overlapping for scan in scans):
         instances = ((s.id, instance_columns(prediction_of(s))) for s in scored.values())
         _write_scores(stage / INSTANCES, instances)
+    if model.segmented:
+        bleeds = ([scan.id, *bleed.values()] for scan in scans for bleed in scan.bleeds)
+        write_csv(stage / BLEEDS, ["scan", *BleedRow.__annotations__], bleeds)
     if embeddings:
         arrays = {"rows": np.array([*embeddings]), "embeddings": np.stack([*embeddings.values()])}
         write_atomically(stage / EMBEDDINGS, safetensors.numpy.save(arrays))

@@ -1,6 +1,5 @@
 """From one scan's result to the DICOM files that carry it back to the PACS."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +11,7 @@ from bagwise.io.masks import MaskedScan
 from bagwise.io.scan import Scan
 from bagwise.models.prediction import Prediction
 from bagwise.reports.dicom.objects import KeySlice, dicom_objects, rejection_note
+from bagwise.reports.dicom.segmentation import segmentation_object
 from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.reports.views import nearest_pictures
 
@@ -50,6 +50,19 @@ def pacs_files(
     return {_path(result, kind): content for kind, content in objects.items()}
 
 
+def segmentation_files(
+    model: ModelInfo, scan: Scan, result: ScanResult, labels: np.ndarray
+) -> dict[str, bytes]:
+    """The SEG object of a DICOM scan's bleeds. `labels` is shaped like `scan.pixels()`."""
+    assert isinstance(scan, DicomScan)
+    if not result.bleeds:
+        return {}
+    stored = scan.turn.undo(labels)
+    shown = np.flatnonzero(labels.any(axis=(1, 2))).tolist()
+    slices = [(scan.source_dataset(n), scan.source_frame(n), stored[n]) for n in shown]
+    return {_path(result, "segmentation"): segmentation_object(result.bleeds, model, slices)}
+
+
 def rejection_files(
     model: ModelInfo, result: ScanResult, replaces: Sequence[Dataset]
 ) -> dict[str, bytes]:
@@ -59,5 +72,4 @@ def rejection_files(
 
 
 def _path(result: ScanResult, kind: str) -> str:
-    name = re.sub(r"[^A-Za-z0-9.-]+", "-", result.id).strip(".-")[:64] or "scan"
-    return f"dicom/{name}_{result.key}_{kind}.dcm"
+    return f"dicom/{result.file_name(f'{kind}.dcm')}"

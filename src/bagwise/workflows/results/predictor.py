@@ -23,7 +23,7 @@ from bagwise.workflows.inputs.data import ScansOrBags, identities_of, slice_maps
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-SUBFOLDERS = ("pictures", "dicom")
+SUBFOLDERS = ("pictures", "dicom", "masks")
 
 Scored = tuple[ScanResult, Prediction | None, dict[str, bytes]]
 """A scan's row, its prediction unless it was refused, and the contents of `ScanResult.files`."""
@@ -44,17 +44,30 @@ class Predictor:
     Args:
         pictures: Whether to make the viewer's pictures.
         dicom: Whether to make DICOM objects for the PACS.
+        segment: Whether to outline bleeds.
 
     Example:
         >>> result, prediction, files = Predictor(load_model("starter")).score(scan)
     """
 
-    def __init__(self, model: BagClassifier, *, pictures: bool = True, dicom: bool = False) -> None:
+    def __init__(
+        self,
+        model: BagClassifier,
+        *,
+        pictures: bool = True,
+        dicom: bool = False,
+        segment: bool = False,
+    ) -> None:
         if dicom:
             import_extra("highdicom", extra="dicom")
+        if segment:
+            from bagwise.models.neural.bleeds.segmentation import check_can_segment
+
+            check_can_segment(model)
         self.model, self.pictures, self.dicom = model, pictures, dicom
-        self.model_key, self.info = content_key(model.state()), ModelInfo.of(model)
+        self.model_key = content_key(model.state())
         self.model_key += code_key(type(model)) or ""
+        self.info = replace(ModelInfo.of(model), segmented=segment)
 
     def key(self, scan: Scan) -> str:
         """The key that the scan's result will have. It changes with the scan and the model."""
@@ -72,7 +85,7 @@ class Predictor:
             content = [bag.fingerprint, slices]
         elif layout := layout_of(bag):
             content = [bag, slices, vars(layout)]
-        key = cache_key(self.model_key, self.pictures, identity.id, content)
+        key = cache_key(self.model_key, self.pictures, self.info.segmented, identity.id, content)
         return Job(key[:24], identity, bag, slices)
 
     def score(self, scan: Scan, *, replaces: "Sequence[Dataset]" = ()) -> Scored:
@@ -112,18 +125,29 @@ class Predictor:
         instances, scores = prediction.instances, prediction.scores
         assert instances is not None
         result, files = ScanResult.of(scan.id, key, prediction, scan), dict[str, bytes]()
+        outlines = None
+        if self.info.segmented:
+            from bagwise.workflows.results.outlines import outlined
+
+            result, outlines, files = outlined(self.model, scan, result, prediction)
         if self.pictures or self.dicom:
             overlays = instances.overlays(scores, prediction.heatmaps)
         if self.pictures:
             stem = f"pictures/{key}"
-            files |= view_files(stem, scan, instances, scores, overlays, result.top_slices)
+            masks = outlines.picture_labels > 0 if outlines else None
+            files |= view_files(stem, scan, instances, scores, overlays, result.top_slices, masks)
         if self.dicom:
-            from bagwise.workflows.results.pacs import pacs_files
+            from bagwise.workflows.results.pacs import pacs_files, segmentation_files
 
             try:
                 files |= pacs_files(self.info, scan, result, prediction, overlays, replaces)
+                if outlines:
+                    files |= segmentation_files(self.info, scan, result, outlines.labels)
             except BagwiseError as error:
-                result = replace(result, note=f"{result.note} No DICOM objects: {error}.".strip())
+                lacking = (
+                    "SEG object" if any(name.endswith(".dcm") for name in files) else "objects"
+                )
+                result = replace(result, note=f"{result.note} No DICOM {lacking}: {error}.".strip())
         result = replace(result, exported=self.dicom, files=list(files))
         return result, prediction.without_pictures(), files
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bagwise.models.prediction import Prediction
 
 PREDICTIONS, SLICES, INSTANCES = "predictions.csv", "slices.csv", "instances.csv"
+BLEEDS = "bleeds.csv"
 SLICE_HEADER = ("scan", "slice", "source", "score")
 
 ScoreColumns = dict[str, Sequence[object]]
@@ -22,7 +23,8 @@ ScoreColumns = dict[str, Sequence[object]]
 
 def prediction_header(model: ModelInfo) -> list[str]:
     header = ["scan", "status", "probability", "uncertainty", "prediction", "top_slices", "note"]
-    return header + [f"probability_{name}" for name in model.label_encoder.output_names]
+    header += [f"probability_{name}" for name in model.label_encoder.output_names]
+    return header + ["side", "volume_ml", "subtype", "mask"] * model.segmented
 
 
 def prediction_row(scan: ScanResult, model: ModelInfo) -> list[object]:
@@ -35,7 +37,17 @@ def prediction_row(scan: ScanResult, model: ModelInfo) -> list[object]:
         " ".join(map(str, scan.top_slices)),
         scan.note,
         *(scan.probabilities or [math.nan] * (model.label_encoder.n_outputs - 1)),
+        *(_bleed_cells(scan) if model.segmented else ()),
     ]
+
+
+def _bleed_cells(scan: ScanResult) -> list[object]:
+    """The main bleed's side and subtype, and the volume of all."""
+    if not scan.bleeds:
+        return [None, 0.0 if scan.verdict == "negative" else None, None, scan.mask]
+    main, volumes = scan.bleeds[0], [bleed["volume_ml"] for bleed in scan.bleeds]
+    total = None if None in volumes else round(sum(filter(None, volumes)), 2)
+    return [main["side"], total, main["subtype"], scan.mask]
 
 
 def slice_columns(prediction: "Prediction") -> ScoreColumns:
