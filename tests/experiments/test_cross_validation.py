@@ -136,5 +136,5 @@ def test_scans_are_preprocessed_for_all_folds_at_once(monkeypatch):
     model = Brightness(task_settings={"image_size": 32, "field_of_view": 240})
     held_out = cross_validate(model, scans, y, folds=3)
     assert len(calls) == 1
-    assert {len(scan.reads) for scan in scans} == {2}, "once for training, and once to be tested"
+    assert {len(scan.reads) for scan in scans} == {1}, "a tested scan comes from the cache"
     assert repr(held_out) == "OutOfFold(6 bags in 3 folds)"

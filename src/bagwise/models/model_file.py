@@ -167,7 +167,7 @@ def _unpacked(value: Any, annotation: Any) -> Any:
         return _unpacked(value, next(a for a in get_args(annotation) if a is not NoneType))
     if get_origin(annotation) is dict:
         return {key: _unpacked(part, get_args(annotation)[1]) for key, part in value.items()}
-    if isinstance(annotation, type) and issubclass(annotation, Settings):
-        return restore_model(value, annotation if hasattr(annotation, "name") else None)
     build: Any = annotation
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        return restore_model(value, build if hasattr(annotation, "name") else None)
     return build(**value) if dataclasses.is_dataclass(annotation) else value

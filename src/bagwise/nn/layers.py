@@ -34,7 +34,7 @@ class _BFloat16Linear(torch.autograd.Function):
         return y if bias is None else y.add_(bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), rounded = ctx.saved_tensors, _in_bfloat16(gradient)
         of_x, of_weight, of_bias = ctx.needs_input_grad
         return (

@@ -114,7 +114,8 @@ def nystrom_attention(q: Tensor, k: Tensor, v: Tensor, landmarks: int) -> Tensor
 def _either_attention(q: Tensor, k: Tensor, v: Tensor, landmarks: int) -> Tensor:
     """An exported graph cannot branch on the bag's size, so it computes both and takes one."""
     size: Any = q.shape[-2]
-    exact = scaled_dot_product_attention(*(x[:, :, :EXACT_UP_TO] for x in (q, k, v)))
+    queries, keys, values = (x[:, :, :EXACT_UP_TO] for x in (q, k, v))
+    exact = scaled_dot_product_attention(queries, keys, values)
     both = torch.cat([exact, nystrom_attention(q, k, v, landmarks)], dim=2)
     return both.index_select(2, torch.arange(size) + EXACT_UP_TO * (size > EXACT_UP_TO).long())
 
