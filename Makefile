@@ -8,7 +8,7 @@ LOWEST_TESTS := tests/io tests/released tests/test_cli.py tests/test_parallel.py
 	tests/models/neural/test_export.py tests/workflows/test_identifiers.py tests/workflows/test_slides.py \
 	tests/workflows/listening/test_receiving.py tests/workflows/reviewing/test_server.py
 
-.PHONY: demo test lint test-lowest benchmark
+.PHONY: demo test lint docs test-lowest benchmark
 
 demo: .venv/installed
 	$(BIN)/bagwise demo
@@ -21,6 +21,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/mkdocs build --strict
 
 # The oldest release that pyproject.toml allows of each dependency and extra. timm runs only here.
 test-lowest: .venv-lowest/installed

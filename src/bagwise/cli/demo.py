@@ -12,7 +12,7 @@ def demo(output: options.OutputFolder = Path("bagwise-demo")) -> None:
     settings = " ".join(f"--set {name}={value}" for name, value in workflow.SETTINGS.items())
     say("All data in this demo are synthetic. Its scores say nothing about real scans.")
     say(f"Training on {workflow.TRAINING_STUDIES} studies: --model {workflow.MODEL} {settings}")
-    with progress():
+    with progress(quiet_seconds=0):
         done = workflow.demo(output)
     shown = map(metric_title, ("auc", "slice_auc", "top_slice_hit", "accuracy", "brier"))
     rows = [[title, str(done.evaluation.titled_metrics[title])] for title in shown]

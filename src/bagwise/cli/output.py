@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -10,7 +11,8 @@ import typer
 from bagwise.utils.progress import shown_on
 
 SOME_REFUSED = 3
-_SECONDS_BETWEEN_LINES = 5
+_SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_BETWEEN_REMINDERS = 60
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -19,9 +21,29 @@ def say(text: str, *, error: bool = False) -> None:
     typer.echo(_CONTROL.sub("\ufffd", text), err=error)
 
 
+class StepLog:
+    """Progress for a log: a line when a step begins, and now and then one while it advances."""
+
+    def __init__(self) -> None:
+        self._step = self._line = ""
+        self._written_at = 0.0
+
+    def update(self, bars: Sequence[tuple[str, float, float | None]], now: float) -> None:
+        """`bars` has the description, count and total of a step, and then those of its parts."""
+        if not bars:
+            return
+        line = "; ".join(f"{name} {done:.0f}/{total or '?'}" for name, done, total in bars)
+        is_due = now - self._written_at >= _SECONDS_BETWEEN_REMINDERS and line != self._line
+        if bars[0][0] != self._step or is_due:
+            self._step, self._line, self._written_at = bars[0][0], line, now
+            say(line, error=True)
+
+
 @contextmanager
-def progress(*, shown: bool = True, resumes: bool = False) -> Iterator[None]:
-    """Bars on a terminal; in a log, a plain line now and then."""
+def progress(
+    *, shown: bool = True, resumes: bool = False, quiet_seconds: float = 5
+) -> Iterator[None]:
+    """Bars on a terminal. A log gets a line per step, unless all ends within `quiet_seconds`."""
     from rich import progress as bars
     from rich.console import Console
 
@@ -40,10 +62,11 @@ def progress(*, shown: bool = True, resumes: bool = False) -> Iterator[None]:
     over = threading.Event()
 
     def log() -> None:
-        while not over.wait(_SECONDS_BETWEEN_LINES):
-            counts = [f"{t.description} {t.completed:g}/{t.total or '?'}" for t in display.tasks]
-            if counts:
-                say("; ".join(counts), error=True)
+        steps = StepLog()
+        over.wait(quiet_seconds)
+        while not over.wait(_SECONDS_BETWEEN_LOOKS):
+            counts = [(task.description, task.completed, task.total) for task in display.tasks]
+            steps.update(counts, time.monotonic())
 
     if shown and not console.is_terminal:
         threading.Thread(target=log, daemon=True).start()
