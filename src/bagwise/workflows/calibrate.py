@@ -141,8 +141,10 @@ def _predict(
 
 def _calibration_rows(labels: JoinedLabels, predictions: dict[int, Prediction]) -> JoinedLabels:
     """Less the sheet's test rows, and the scans that share a patient or their content with one."""
-    if (split := sheet_split(labels)) is None:
+    if (split := sheet_split(labels)) is None or not len(split.test):
         return labels
+    # Nothing is trained here, so training and validation rows may share a patient.
+    split = replace(split, validation=split.validation[:0])
     kept = training_side(labels, split, {bag: one.digest for bag, one in predictions.items()})
     left_out = counted(len(labels.bags) - len(kept.bags), "scan")
     note = f"Calibration left out {left_out} that the column {split.column!r} keeps for testing."

@@ -99,7 +99,7 @@ def test_a_sheet_gives_the_same_model_in_any_words(run, model):
 
 
 def test_test_rows_and_their_patients_are_never_calibrated_on(run, model):
-    sheet = {"label": Y, "split": np.where(np.arange(100) < 61, "train", "test")}
+    sheet = {"label": Y, "split": ["train"] * 51 + ["val"] * 10 + ["test"] * 39}
     done = run(model, sheet | {"patient": [f"p{n // 2}" for n in range(100)]})
     seen = [one.seen_in_calibration for one in done.model.explain_all(BAGS)]
     assert np.flatnonzero(seen).tolist() == list(range(30, 60))
