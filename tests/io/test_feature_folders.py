@@ -112,12 +112,29 @@ def test_one_csv_file_per_bag(tmp_path, prefix, options):
 
 @pytest.mark.parametrize(
     "text",
-    ["0.5,2\n-1,3\n", "\ufeff0,5;2\r\n-1;3\r\n", "0,1\n0.5,2\n-1,3", "id,a,b\n7,.5,2\n8,-1,3"],
+    [
+        "0.5,2\n-1,3\n",
+        "\ufeff0,5;2\r\n-1;3\r\n",
+        "0,1\n0.5,2\n-1,3",
+        "id,a,b\n7,.5,2\n8,-1,3",
+        "score,0,1\n.1,0.5,2\n.2,-1,3",
+    ],
 )
 def test_a_csv_bag_keeps_its_first_row(tmp_path, text):
     for name in "ab":
         (tmp_path / f"{name}.csv").write_bytes(text.encode())
     assert read_bags(tmp_path)[1].tolist() == [[0.5, 2], [-1, 3]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Features\n\n.5,2,1\n-1,3,1", "#DIV/0!,2.5,1\n-1,3,1", "0,1,2\n4,0,7", "\u22121,2\n3,4"],
+)
+def test_a_csv_bags_first_instance_is_never_taken_for_its_header(tmp_path, text):
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_bytes(text.encode())
+    with pytest.raises(BagwiseError, match="could be headings or an instance"):
+        read_bags(tmp_path)
 
 
 def test_csv_bags_may_hold_their_label_and_case(tmp_path):

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bagwise.errors import BagwiseError
 from bagwise.io.features.sources import read_sheet
 from bagwise.io.features.table import BAG, LABEL, bags_of_table, coordinate_columns, feature_columns
 from bagwise.io.tables.cells import read_grids
 from bagwise.io.tables.table import heading_key
+from bagwise.utils.text import some_of
 
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|", re.IGNORECASE)
+_LIKE_A_NUMBER = re.compile(r"\W*\d[\d\W]*(e\W?\d+)?", re.IGNORECASE)
+_FEWEST_TO_BE_NO_CHANCE = 8
 _OWN_ID = "bagwise file"
 _ID_HEADINGS = {heading_key(name) for name in (*BAG, "case_id", "patient", "patient_id")}
 
@@ -32,8 +36,12 @@ def read_bag_table(path: Path) -> dict[str, Any]:
         are_named = False
     else:
         table = read_sheet(path, None, (), names_bags=False)
+        _require_header(table, path)
         are_named = not any(map(str.isdecimal, table.columns))
-        table = table.rename(columns=lambda name: f"feature_{name}" if name.isdecimal() else name)
+        if not are_named:
+            others = [name for name in table.columns if not name.isdecimal()]
+            table = table.astype(dict.fromkeys(others, str))
+            table = table.rename(columns=lambda name: name if name in others else f"feature_{name}")
     for name in table.columns:
         if heading_key(name) in _ID_HEADINGS and _names_several_bags(table[name], table, path):
             return {}
@@ -59,6 +67,19 @@ def _begins_with_numbers(path: Path) -> bool:
     filled = list(filter(None, cells))
     counts = filled == [str(number) for number in range(len(filled))]
     return bool(filled) and not counts and all(map(_NUMBER.fullmatch, cells))
+
+
+def _require_header(table: pd.DataFrame, path: Path) -> None:
+    """A first instance must not be lost as a header: after a title, or with a slip in it."""
+    numeric = [name for name in table.columns if _LIKE_A_NUMBER.fullmatch(name)]
+    counts = set(numeric) == set(map(str, range(len(numeric))))
+    if counts and len(numeric) == table.shape[1] < _FEWEST_TO_BE_NO_CHANCE:
+        counts = not table.map(lambda cell: str(cell).removesuffix(".0").isdecimal()).all(axis=None)
+    if 2 * len(numeric) > table.shape[1] and not counts:
+        raise BagwiseError(
+            f"{path} begins with {some_of(list(table.columns))}, which could be headings or an "
+            "instance. Put a header such as feature_0,feature_1 in the first line."
+        )
 
 
 def _names_several_bags(column: pd.Series, table: pd.DataFrame, path: Path) -> bool:
