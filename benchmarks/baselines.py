@@ -25,30 +25,40 @@ from benchmarks.slice_features import DIRECTIONS
 MODELS = ("att-mil", "transformer", "transmil", "clam", "dsmil", "dtfd")
 # The bags, and how many make a step.
 SIZES = {
-    "slices": ({"count": 192, "sizes": (20, 60), "features": 512}, 16),
-    "slides": ({"count": 4, "sizes": (2_000, 10_000), "features": 1024}, 1),
+    "slices": ({"count": 96, "sizes": (20, 60), "features": 512}, 16),
+    "slides": ({"count": 2, "sizes": (4_000, 8_000), "features": 1024}, 1),
 }
-EPOCHS, FOLDS, FEATURE_SETS = 3, 5, 2
+EPOCHS, SECONDS_EACH = 7, 1.0
+FOLDS, FEATURE_SETS = 5, 2
 
 
-def our_epoch(name: str, bags: list[np.ndarray], y: np.ndarray, batch_size: int) -> float:
-    """The least CPU time from one epoch's end to the next, inside an ordinary `fit`."""
+def epoch_times(name: str, bags: list, y: np.ndarray, batch_size: int) -> tuple[float, ...]:
+    """The least CPU time of an epoch: ours, torchmil's in float32, and torchmil's at its best.
+
+    Ours are the epochs of an ordinary `fit`, and theirs run in between, in its callback.
+    """
+    tensors, targets = [*map(torch.from_numpy, bags)], torch.tensor(y).float()
+    groupings = [theirs.padded, theirs.by_size] if batch_size > 1 else [theirs.padded]
+    times: dict[theirs.Loop, list[float]] = {
+        theirs.Loop(theirs.torchmil_model(name, bags[0].shape[1]), way, batch_size, mixed): []
+        for way, mixed in product(groupings, (False, True))
+    }
+    starts, ends = [], []
+
+    def their_turn(_: dict) -> None:
+        ends.append(time.process_time())
+        for loop, taken in times.items():
+            if sum(taken) < SECONDS_EACH:
+                began = time.process_time()
+                loop.epoch(tensors, targets)
+                taken.append(time.process_time() - began)
+        starts.append(time.process_time())
+
     size = {"width": theirs.WIDTH, "members": 1} | ({"gated": False} if name == "dtfd" else {})
-    model = make_model(name, epochs=EPOCHS + 1, batch_size=batch_size, **size)
-    ends = []
-    model.set_params(validation_fraction=0, device="cpu")
-    model.fit(bags, y, callback=lambda _: ends.append(time.process_time()))
-    return float(np.diff(ends).min())
-
-
-def their_epoch(loop: theirs.Loop, bags: list[np.ndarray], y: np.ndarray) -> float:
-    """The same, but an epoch of several seconds is taken only once."""
-    tensors, targets, times = [*map(torch.from_numpy, bags)], torch.tensor(y).float(), []
-    while len(times) <= EPOCHS and sum(times) < 3:
-        began = time.process_time()
-        loop.epoch(tensors, targets)
-        times.append(time.process_time() - began)
-    return min(times)
+    model = make_model(name, epochs=EPOCHS, batch_size=batch_size, device="cpu", **size)
+    model.set_params(validation_fraction=0).fit(bags, y, callback=their_turn)
+    plain = min(min(taken) for loop, taken in times.items() if not loop.bfloat16)
+    return np.subtract(ends[1:], starts[:-1]).min(), plain, min(map(min, times.values()))
 
 
 def speed(names: list[str]) -> None:
@@ -56,16 +66,12 @@ def speed(names: list[str]) -> None:
     print_header("bags", "model", "bagwise, ms", "torchmil, ms", "ratio", "its best, ms", "ratio")
     for title, (shape, batch_size) in SIZES.items():
         bags, y = planted_bags(**shape)
-        groupings = [theirs.padded, theirs.by_size] if batch_size > 1 else [theirs.padded]
         for name in names:
-            ours, times = our_epoch(name, bags, y, batch_size), {False: [], True: []}
-            for grouping, bfloat16 in product(groupings, times):
-                model = theirs.torchmil_model(name, shape["features"])
-                loop = theirs.Loop(model, grouping, batch_size, bfloat16)
-                times[bfloat16].append(their_epoch(loop, bags, y))
-            plain, best = min(times[False]), min(times[False] + times[True])
-            cells = [(f"{1000 * each:.0f}", f"{each / ours:.1f}") for each in (plain, best)]
-            print_row(title, name, f"{1000 * ours:.0f}", *cells[0], *cells[1])
+            ours, *others = epoch_times(name, bags, y, batch_size)
+            cells = [
+                cell for each in others for cell in (f"{1000 * each:.0f}", f"{each / ours:.1f}")
+            ]
+            print_row(title, name, f"{1000 * ours:.0f}", *cells)
 
 
 def our_probabilities(name: str, bags: list, y: np.ndarray, new: list, **settings) -> np.ndarray:
