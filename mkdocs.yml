@@ -75,6 +75,7 @@ nav:
       - conformance.md
   - Benchmarks:
       - The hemorrhage model: accuracy.md
+      - The neural baselines: baselines.md
       - benchmarks.md
       - speed.md
   - About:
