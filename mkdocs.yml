@@ -69,6 +69,7 @@ nav:
       - commands.md
       - api.md
       - models.md
+      - baselines.md
       - scans.md
       - Head CT: hemorrhage.md
       - starter.md
