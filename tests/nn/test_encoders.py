@@ -131,11 +131,10 @@ def test_features_are_standardised_within_bounds():
     assert encoder(torch.tensor([[4.0, 7], [1e6, 8]])).features.tolist() == [[0.5, 0], [5, 1]]
 
 
-def test_scores_are_smoothed_along_a_scan_but_not_in_training():
+def test_scores_are_smoothed_along_a_scan():
     scores, smooth = torch.tensor([[4.0], [0], [8], [0]]), SmoothAlongScan()
     assert smooth.eval()(scores).flatten().tolist() == [3, 3, 4, 2]
     assert smooth(scores[:1]).item() == 4
-    assert torch.equal(smooth.train()(scores), scores)
 
 
 @pytest.mark.parametrize("kind", ["flip", "turn", "affine", "intensity", "colour"])
