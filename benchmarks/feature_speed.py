@@ -47,6 +47,7 @@ def against_loops() -> None:
 
     bags, labels = public_bags("slice_features/cq500_0.csv")
     model = make_model("vgpmil", inducing_points=200, length_scale=2)
+    model.set_params(intercept=False, balance_bags=False)
     ours = seconds(partial(model.fit, bags, labels), 3)
     loop = partial(plain_vgpmil, standardised(bags), labels, model.basis_.centres, length_scale=2)
     row("VGPMIL on CQ500, M = 200, 20 sweeps", ours, seconds(loop, 2))

@@ -5,6 +5,10 @@ from bagwise.utils.state import State
 
 # In format 1 every neural model had `alpha`. Without a GP it only scaled the loss.
 _WITH_KL_TERM = {"att-gp", "gp-att", "att-dgp", "agp", "bleed-net"}
+_IMPLIED_BY_FORMAT_1: dict[str, State] = {
+    "vgpmil": {"intercept": False, "balance_bags": False},
+    "mil-forest": {"patience": None, "balance_bags": False},
+}
 _OF_SECOND_STAGE = {"second_stage", "weighted", "inducing_points"}
 
 
@@ -25,6 +29,7 @@ def _from_format_1(old: State) -> State:
         settings.pop("alpha", None)
     if name == "wildcat":
         settings = _renamed(settings, low_weight="alpha")
+    settings |= _IMPLIED_BY_FORMAT_1.get(name, {})
     if "networks" in learned:
         learned = _renamed(
             learned,

@@ -21,6 +21,7 @@ def test_matches_the_plain_loop(gamma_prior, theta):
     bags, labels = planted_bags(120, sizes=(1, 40))
     settings = {"length_scale": 2.0, "variance": 0.5, "strictness": 50.0, "sweeps": 12}
     model = make_model("vgpmil", inducing_points=30, gamma_prior=gamma_prior, **settings)
+    model.set_params(intercept=False, balance_bags=False)
     mean, variance = model.fit(bags, labels).latent(np.concatenate(bags))
     centres = model.basis_.centres
     expected = plain_vgpmil(standardised(bags), labels, centres, theta=theta, **settings)
@@ -33,6 +34,31 @@ def test_a_bag_is_as_likely_as_its_likeliest_instance():
     model = make_model("vgpmil").fit(bags, labels)
     best = [scores.max() for scores in model.instance_scores(bags)]
     np.testing.assert_allclose(model.predict_proba(bags)[:, 1], best)
+
+
+def test_an_unusual_instance_does_not_make_a_bag_doubtful():
+    bags, labels = planted_bags(60)
+    odd = [np.vstack([bags[0], np.full(5, -30)])]
+    published = make_model("vgpmil", intercept=False).fit(bags, labels)
+    assert published.predict_proba(odd)[0, 1] == pytest.approx(0.5)
+    assert make_model("vgpmil").fit(bags, labels).predict_proba(odd)[0, 1] < 0.35
+
+
+def test_repeating_a_large_bags_instances_does_not_give_it_more_weight():
+    bags, labels = planted_bags(40, sizes=(5, 5))
+
+    def lowered_by_repeats(**settings):
+        """How much a negative bag of near-positives lowers their logit, at 100 times the size."""
+        odd = np.full((1, 5), 2.0, np.float32)
+        fits = [
+            make_model("vgpmil", length_scale=2, **settings).fit(
+                [*bags, odd.repeat(size, axis=0)], [*labels, 0]
+            )
+            for size in (10, 1000)
+        ]
+        return fits[0].latent(odd)[0][0] - fits[1].latent(odd)[0][0]
+
+    assert abs(lowered_by_repeats()) < 1 < 2 < lowered_by_repeats(balance_bags=False)
 
 
 def test_duplicate_instances_and_constant_features_do_no_harm():

@@ -13,6 +13,14 @@ _AS_GOOD = 0.02
 _MOST_BY_REPEATED_MAXIMUM = 24
 
 
+def instance_weights(bags: Bags) -> np.ndarray:
+    """1 for each instance, but less in a bag of more than twice the median size.
+
+    A bag is one label however large it is. Unweighted, a few huge bags outvote all the others.
+    """
+    return np.minimum(1, 2 * np.median(bags.sizes) / bags.sizes)[bags.owners]
+
+
 def ranks_in_bags(scores: np.ndarray, bags: Bags) -> np.ndarray:
     """0 for the best instance of each bag, 1 for the next; ties go to the earlier instance."""
     order = np.lexsort((-scores, bags.owners))

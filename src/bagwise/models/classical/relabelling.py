@@ -1,7 +1,8 @@
 """The one loop of the SVMs and the forest: fit to instance labels, relabel, and repeat."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -54,21 +55,27 @@ class RelabellingClassifier(MarginSettings, BagClassifier):
     def _relabel(
         self, refit: Refit, labels: np.ndarray, data: Dataset
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Run until the labels repeat, and give the last that were fitted, with their scores."""
+        """Run all rounds, and give the last labels that were fitted, with their scores."""
+        return deque(self._rounds(refit, labels, data), maxlen=1)[0]
+
+    def _rounds(
+        self, refit: Refit, labels: np.ndarray, data: Dataset
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each round's labels and scores, until the labels repeat."""
         bags, positive = data.features, data.positive
         seen = set()
         for step in track(range(self.rounds), "Relabelling instances"):
-            fitted, scores = labels, refit(labels)
+            scores = refit(labels)
             seen.add(hash(labels.tobytes()))
             self.cut_ = 0.0 if self.zeta == 1 else best_cut(scores, bags, positive)
             self.zeta_ = count_threshold(self.zeta, counts_above(self.cut_, scores, bags), positive)
+            yield labels, scores
             margins = constrained(
                 scores - self.cut_, bags, positive, self.zeta_, tolerant=self.tolerant
             )
             labels = self._labels(margins, data, step)
             if hash(labels.tobytes()) in seen:
-                break
-        return fitted, scores
+                return
 
     def _bag_scores(self, scores: np.ndarray, bags: Bags) -> np.ndarray:
         return kth_largest(scores, bags, self.zeta_)

@@ -81,6 +81,7 @@ class TwoStage(AttentionSettings, WholeBagSettings, TrainingSettings, BagClassif
         settings: dict[str, float] = {"random_state": self.random_state}
         if self.second_stage == "vgpmil":
             settings |= {"inducing_points": 200, "length_scale": 2, "variance": 0.5}
+            settings |= {"intercept": False, "balance_bags": False}
         elif self.epochs:
             settings["epochs"] = min(self.epochs, 30)
         if self.inducing_points:

@@ -11,6 +11,7 @@ from scipy.special import expit
 from bagwise.bags import Bags
 from bagwise.data.dataset import Dataset
 from bagwise.models.base import BagClassifier
+from bagwise.models.classical.counting import instance_weights
 from bagwise.models.kernels import Landmarks, Nystrom, Scaling, balanced_centres, chunks
 from bagwise.models.prediction import ModelOutput
 from bagwise.models.settings import Count, Positive
@@ -18,6 +19,7 @@ from bagwise.utils.progress import track
 
 Strictness = Annotated[float, Field(gt=1, allow_inf_nan=False)]
 FIRST_BELIEF = 0.05
+_INTERCEPT_VARIANCE = 10.0
 
 
 class VGPMIL(BagClassifier):
@@ -31,7 +33,11 @@ class VGPMIL(BagClassifier):
     Args:
         inducing_points: The number of k-means centres Z.
         length_scale: Of the RBF kernel on standardised features. By default √features.
-        variance: Of the kernel.
+        variance: Of the kernel. By default features / 8, and at least 1, so that f may be as steep
+            along one feature however many there are.
+        intercept: Add a constant to the kernel. Without it, f returns to 0 far from the data, so
+            any unusual instance gives its bag a probability of one half.
+        balance_bags: Let no bag weigh more than twice the median bag.
         strictness: H: the odds that a bag's label is the largest of its instances' labels.
         sweeps: The number of updates.
         gamma_prior: (α, β) for G-VGPMIL (Castro-Macías et al. 2024): θ(ξ) = α / (β + ξ²/2).
@@ -47,7 +53,9 @@ class VGPMIL(BagClassifier):
 
     inducing_points: Landmarks = 100
     length_scale: Positive | None = None
-    variance: Positive = 1.0
+    variance: Positive | None = None
+    intercept: bool = True
+    balance_bags: bool = True
     strictness: Strictness = 100.0
     sweeps: Count = 20
     gamma_prior: tuple[Positive, Positive] | None = None
@@ -60,11 +68,11 @@ class VGPMIL(BagClassifier):
         centres = balanced_centres(scaled, data.positive[bags.owners], self.inducing_points, rng)
         squared_scale = self.length_scale**2 if self.length_scale else self.scaling_.width
         self.basis_ = Nystrom.at(centres, 1 / (2 * squared_scale))
-        features = self.basis_(scaled, np.float32)
-        residual = self._residual(features)
+        features, residual = self._features(scaled, np.float32)
+        shares = instance_weights(bags) if self.balance_bags else 1.0
         beliefs, xi = np.full(len(features), FIRST_BELIEF), np.ones(len(features))
         for _ in track(range(self.sweeps), "Fitting the GP"):
-            self._update_posterior(features, self._theta(xi), beliefs)
+            self._update_posterior(features, shares * self._theta(xi), shares * (beliefs - 0.5))
             mean, variance = self._training_moments(features)
             xi = np.sqrt(mean**2 + variance + residual)
             beliefs = updated_beliefs(mean, beliefs, bags, data.positive, self.strictness)
@@ -75,12 +83,23 @@ class VGPMIL(BagClassifier):
             return alpha / (beta + xi**2 / 2)
         return np.tanh(xi / 2) / (2 * xi)
 
-    def _residual(self, features: np.ndarray) -> np.ndarray:
-        """The prior variance that the inducing points leave unexplained."""
-        return self.variance * np.maximum(1 - np.einsum("ij,ij->i", features, features), 0)
+    @property
+    def _variance(self) -> float:
+        return self.variance or max(1.0, self.scaling_.width / 8)
+
+    def _features(self, scaled: np.ndarray, dtype: type) -> tuple[np.ndarray, np.ndarray]:
+        """φ, and the prior variance that the inducing points leave unexplained."""
+        count = len(self.basis_.centres)
+        features: np.ndarray = np.empty((len(scaled), count + self.intercept), dtype)
+        features[:, count:] = np.sqrt(_INTERCEPT_VARIANCE / self._variance)
+        residual = np.empty(len(scaled), dtype)
+        for rows in chunks(len(scaled)):
+            features[rows, :count] = local = self.basis_(scaled[rows], dtype)
+            residual[rows] = np.maximum(1 - np.einsum("ij,ij->i", local, local), 0)
+        return features, self._variance * residual
 
     def _update_posterior(
-        self, features: np.ndarray, theta: np.ndarray, beliefs: np.ndarray
+        self, features: np.ndarray, theta: np.ndarray, centred: np.ndarray
     ) -> None:
         """The same update for w in f = φ'w, whose covariance is `root_ @ root_.T`.
 
@@ -88,8 +107,8 @@ class VGPMIL(BagClassifier):
         ones. Their sums over chunks are float64, so the error does not grow with the data.
         """
         identity = np.eye(features.shape[1])
-        precision, pull = identity / self.variance, np.zeros(len(identity))
-        weights, centred = np.sqrt(theta).astype(np.float32), (beliefs - 0.5).astype(np.float32)
+        precision, pull = identity / self._variance, np.zeros(len(identity))
+        weights, centred = np.sqrt(theta).astype(np.float32), centred.astype(np.float32)
         for rows in chunks(len(features)):
             precision += ssyrk(1, (features[rows] * weights[rows, None]).T)
             pull += sgemv(1, features[rows].T, centred[rows])
@@ -109,9 +128,9 @@ class VGPMIL(BagClassifier):
         """The posterior mean and variance of each instance's logit."""
         mean, variance = np.empty(len(instances)), np.empty(len(instances))
         for rows in chunks(len(instances)):
-            features = self.basis_(self.scaling_(instances[rows]))
+            features, residual = self._features(self.scaling_(instances[rows]), np.float64)
             mean[rows] = features @ self.weights_
-            variance[rows] = ((features @ self.root_) ** 2).sum(axis=1) + self._residual(features)
+            variance[rows] = ((features @ self.root_) ** 2).sum(axis=1) + residual
         return mean, variance
 
     def _infer(self, bags: Bags) -> list[ModelOutput]:
