@@ -69,6 +69,7 @@ nav:
       - commands.md
       - api.md
       - models.md
+      - The neural baselines: baselines.md
       - baselines.md
       - scans.md
       - Head CT: hemorrhage.md
@@ -76,7 +77,6 @@ nav:
       - conformance.md
   - Benchmarks:
       - The hemorrhage model: accuracy.md
-      - The neural baselines: baselines.md
       - benchmarks.md
       - speed.md
   - About:

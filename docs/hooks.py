@@ -66,6 +66,8 @@ def _commands():
         lines += ["| argument or option | meaning | default |", "|---|---|---|"]
         for parameter in parameters:
             default = f"`{parameter.default}`" if parameter.default else ""
+            if parameter.default is True:
+                default = f"`{parameter.opts[0]}`"
             lines.append(f"| `{_spelled(parameter, ', ')}` | {parameter.help or ''} | {default} |")
         lines.append("")
     return "\n".join(lines)
