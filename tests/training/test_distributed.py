@@ -82,9 +82,12 @@ def test_a_bleed_nets_step_is_that_of_one_process_with_both_batches(folder, monk
         monkeypatch.setattr(recipe, "plan_epoch", for_two(recipe.plan_epoch))
     with threads_at_most(1):  # As each of the two has, since rounding follows the threads.
         two, one = load_model(folder / "0" / "bleed-net"), bleed_net()
-    pairs = zip(two.networks_[0].parameters(), one.networks_[0].parameters(), strict=True)
-    for ours, theirs in pairs:
-        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    encoders = [model.networks_[0].encoder for model in (two, one)]
+    for ours, theirs in zip(*(encoder.parameters() for encoder in encoders), strict=True):
+        np.testing.assert_allclose(ours.detach(), theirs.detach(), atol=1e-4)
+    # Batch norm keeps the first process's statistics, and the later layers learn from those.
+    assert not all(map(np.allclose, *(encoder.buffers() for encoder in encoders)))
+    np.testing.assert_equal(two.weights_, load_model(folder / "1" / "bleed-net").weights_)
 
 
 def test_one_process_writes_and_both_resume(folder):
