@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from bagwise.errors import BagwiseError
 from bagwise.io.features.layout import TileLayout
+from bagwise.io.labels.yes_no import truth_of
 from bagwise.reports.figures import MUTED, POSITIVE, styled
 from bagwise.reports.pictures import HEAT_COLOURS, heat_colours
 from bagwise.reports.views import nearest_pictures
@@ -46,8 +47,10 @@ def plot(prediction: "Prediction") -> Figure:
         _draw_slide(figure, prediction, prediction.tiles)
     else:
         _draw_slices(figure, prediction)
+    # A label of 1 or 0 would say less than the verdict.
+    name = prediction.verdict if truth_of(prediction.label) is not None else prediction.label
     figure.suptitle(
-        f"{prediction.label}: probability {prediction.probability:.2f}, "
+        f"{name}: probability {prediction.probability:.2f}, "
         f"uncertainty {prediction.uncertainty:.2f}"
     )
     if prediction.warning:

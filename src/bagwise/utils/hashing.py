@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from pathlib import Path
+import os
+import stat
 
 import numpy as np
 
@@ -30,10 +31,11 @@ def array_digest(values: np.ndarray) -> str:
 
 def file_stamp(path: PathLike) -> tuple[int, int] | None:
     """Changes when the file is written again under the same name. None if there is no file."""
-    if not Path(path).is_file():
+    try:
+        status = os.stat(path)  # noqa: PTH116 (Path is slow)
+    except (OSError, ValueError):
         return None
-    status = Path(path).stat()
-    return status.st_size, status.st_mtime_ns
+    return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
 
 
 def _as_json(value: object) -> object:

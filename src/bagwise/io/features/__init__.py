@@ -50,7 +50,7 @@ def read_bags(
     path = Path(path)
     if not path.exists():
         raise BagwiseError(f"There is no {path}. Check the path.")
-    if files := bag_files(path):
+    if files := bag_files(path.absolute()):
         bags = read_folder(files)
     elif path.is_dir():
         raise BagwiseError(f"{path} holds no feature bags: a .npy, .h5, .pt or .csv file for each.")

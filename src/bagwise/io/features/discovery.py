@@ -62,7 +62,7 @@ def thumbnail_folder(file: Path) -> Path | None:
 
 def _feature_sets(folder: Path) -> dict[Path, list[Path]]:
     try:
-        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+        entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
     except OSError as error:
         raise BagwiseError(f"Cannot read {folder}: {error.strerror}.") from error
     others = [entry for entry in entries if entry.suffix.lower() not in _COMPANIONS]
@@ -76,7 +76,7 @@ def _feature_sets(folder: Path) -> dict[Path, list[Path]]:
     only_folders = len(others) <= _MOST_FOLDERS_TRIED and all(map(Path.is_dir, others))
     inner = [
         entry
-        for entry in others
+        for entry in sorted(others)
         if (_holds_features(entry) and entry.is_dir()) or (only_folders and _is_tools_output(entry))
     ]
     feature_sets = {name: files for part in inner for name, files in _feature_sets(part).items()}

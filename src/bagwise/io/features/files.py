@@ -16,6 +16,7 @@ from bagwise.io.memory import allocate
 from bagwise.utils.hashing import array_digest, file_stamp
 
 HDF5, TENSORS, TABLES = {".h5", ".hdf5"}, {".pt", ".pth"}, {".csv", ".tsv"}
+_DATA_SETS = ("features", "coords", "labels")
 ARRAYS = {".npy", *HDF5, *TENSORS}
 
 
@@ -78,11 +79,11 @@ class BagFile:
         """`load`, from the file's `open_arrays`."""
         stored = arrays["features"]
         features = allocate(stored.shape, np.float32)
-        with np.errstate(over="ignore"):
-            if hasattr(stored, "read_direct") and stored.dtype == np.float32:
-                stored.read_direct(features)
-            else:
-                features[:] = stored
+        if isinstance(stored, np.ndarray) or stored.dtype != np.float32:
+            with np.errstate(over="ignore"):
+                features[:] = stored[()]
+        else:
+            features = stored[()]  # HDF5 gives a new array, which needs no copy.
         if not np.isfinite(features).all():
             raise BagwiseError(
                 f"{self.path} holds NaN or infinite values. Fill or drop them first."
@@ -135,7 +136,7 @@ def open_arrays(path: Path, *, lone: str = "features") -> Iterator[Mapping[str, 
             import h5py
 
             with h5py.File(path, "r") as content:
-                yield content
+                yield {name: content.get(name) if name in _DATA_SETS else None for name in content}
         elif suffix in TENSORS:
             from bagwise.io.features.tensors import read_tensors
 

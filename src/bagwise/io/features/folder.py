@@ -35,12 +35,13 @@ class _Listed(NamedTuple):
 
 
 def read_folder(paths: Sequence[Path]) -> FeatureBags:
+    """The `paths` are absolute, since a worker may read them later."""
     for path, after in pairwise(paths):
         if path.stem == after.stem:
             raise BagwiseError(
                 f"{path.parent} has two files for bag {path.stem!r}. Keep one of them."
             )
-    listed = list(_listed([path.absolute() for path in paths]))
+    listed = list(_listed(paths))
     if not listed:
         raise BagwiseError(f"{paths[0].parent} holds tables of several bags. Name one of them.")
     files, first = [bag.file for bag in listed], listed[0].file
