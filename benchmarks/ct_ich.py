@@ -3,7 +3,8 @@
     python -m benchmarks.ct_ich [VARIANT:SEED[:FOLD] ...]
 
 Each fold's model is saved as it ends and is not trained again. The tables cover the folds that
-were asked for. Slice labels, subtypes and masks are read for scoring only.
+were asked for, and the probabilities are saved beside the models. Slice labels, subtypes and
+masks are read for scoring only.
 """
 
 import os
@@ -143,7 +144,9 @@ def main():
         variant, seed, *folds = run.split(":")
         patients = cohort[cohort.fold.isin(list(map(int, folds or range(5))))]
         rows = [scored(fold_model(variant, int(seed), p.fold), p) for p in patients.itertuples()]
-        columns[run] = figures(patients.reset_index().join(pd.DataFrame(rows)))
+        table = patients.reset_index().join(pd.DataFrame(rows))
+        table[["scan", "probability"]].to_csv(RESULTS / f"{run.replace(':', '-')}.csv", index=False)
+        columns[run] = figures(table)
     print("| |", " | ".join(columns), "|")
     print("|---" * (1 + len(columns)) + "|")
     for name in next(iter(columns.values())):

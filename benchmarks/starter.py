@@ -64,7 +64,7 @@ def scans(model, folder):
 
 def volumes(model, folder):
     """The demo's heads, which other code draws than the bleeds that the model learned from."""
-    truths = write_studies(folder, 160, seed=7, slices=28)
+    truths = write_studies(folder, 80, seed=7, slices=16)
     studies, ratios = bagwise.read_scans(folder), []
     for truth in truths:
         ml = truth.mask.sum() * (FIELD_OF_VIEW / truth.mask.shape[-1]) ** 2 * THICKNESS / 1000
@@ -78,13 +78,15 @@ def volumes(model, folder):
 
 
 def warm_start(model, folder):
-    """Two members each, to save time: from the starter, one ResNet and one small network."""
+    """One member and short epochs, to save time: a ResNet from the starter, or a small network."""
     table, scans = rsna_slices(folder)
     y = table.hemorrhage.to_numpy()
     print(f"The starter as it is: {auc(y[1::2], model.explain_all(scans[1::2]).probability)}")
     for init in ("auto", "none"):
         started = time.process_time()
-        trained = bagwise.make_model("auto", task="hemorrhage", init=init, members=2)
+        trained = bagwise.make_model(
+            "auto", task="hemorrhage", init=init, members=1, steps_per_scan=2
+        )
         y_score = trained.fit(scans[::2], y[::2]).explain_all(scans[1::2]).probability
         print(
             f"init={init}: {auc(y[1::2], y_score)} in {time.process_time() - started:.0f} s of CPU"
