@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from bagwise import BagwiseError, load_model, make_model
 from bagwise.models.calibration import Calibrator
+from bagwise.models.neural.bleeds.agreement import agreeing
 from bagwise.models.neural.bleeds.recipe import BatchMix
 from tests.support.memory import head, head_scans, scan_of
 from tests.support.training import assert_same_model, interrupt, watched_epochs
@@ -65,11 +67,20 @@ def test_slice_scores_and_heat_agree_with_the_result(trained):
     model.calibrator_ = Calibrator(steeper, logit(0.3) - steeper * middle, np.array([0.3]))
     predictions = [model.explain(scan) for scan in scans]
     assert [one.positive for one in predictions] == [False, True] * 2
-    for before, one in zip(plain, predictions, strict=True):
+    for one in predictions:
         assert one.scores.max() == one.probability
         np.testing.assert_array_equal(one.heatmaps.any(axis=(1, 2)), one.scores >= 0.3)
-        odds, plain_odds = (np.diff(logit(p.scores[p.scores > 0])) for p in (one, before))
-        np.testing.assert_allclose(odds, 2 * plain_odds, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("probability", "against"), [(0.5, [np.inf, 16.75, 1.75, 1]), (8 / 9, [np.inf, 8, 0.5, 0.125])]
+)
+def test_the_slices_odds_move_to_the_scans(answers, probability, against):
+    """With a slope of 2, the slices' own odds against blood are 16, 1 and 1/4."""
+    given = {"scores": np.array([0, 0.2, 0.5, 2 / 3]), "probability": probability, "heatmaps": None}
+    calibrator = Calibrator(np.array([2.0]), np.zeros(1), np.array([0.3]))
+    scores = agreeing(replace(answers[0], **given), calibrator).scores
+    np.testing.assert_allclose(scores, 1 / (1 + np.array(against)))
 
 
 def test_the_gp_sees_features_whose_distances_are_kept(trained):

@@ -3,23 +3,29 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from bagwise.models.calibration import Calibrator
 from bagwise.models.prediction import Prediction
 
 
 def agreeing(prediction: Prediction, calibrator: Calibrator) -> Prediction:
-    """Give the best slice the scan's probability, and the others their calibrated odds against it.
+    """Calibrate the slices' scores, and give the best slice the scan's probability.
 
-    Only the slices that reach the threshold keep their heat, so a negative scan has none.
+    Every slice's odds against blood rise by the same amount, which keeps their order and hardly
+    moves the low ones. Only the slices that reach the threshold keep their heat, so a negative
+    scan has none.
     """
-    if not prediction.scores.any():
+    seen = prediction.scores > 0
+    if not seen.any():
         return prediction
-    logits = logit(prediction.scores.clip(max=1 - 1e-15))
-    behind = calibrator.slopes[0] * (logits - logits.max())
-    scores = np.where(behind == 0, prediction.probability, 0.0)
-    scores[behind < 0] = expit(logit(prediction.probability) + behind[behind < 0])
+    logits = logit(prediction.scores[seen].clip(max=1 - 1e-15))
+    against = np.exp(-(calibrator.slopes[0] * logits + calibrator.intercepts[0]).clip(-700, 700))
+    wanted = 1 / prediction.probability - 1
+    # A scan can also score higher than its best slice.
+    against *= min(1, wanted / against.min())
+    scores = np.zeros(len(seen))
+    scores[seen] = prediction.probability / (1 + prediction.probability * (against - against.min()))
     # With several classes or labels, a scan can be called at a probability below the threshold.
     is_shown = scores >= min(calibrator.thresholds[0], prediction.probability)
     is_shown &= prediction.verdict == "positive"
