@@ -10,7 +10,7 @@ from bagwise import BagwiseError
 from bagwise.experiments import runs
 from bagwise.io.features import write_bags
 from bagwise.models.base import BagClassifier
-from bagwise.reports import comparison as report
+from bagwise.reports.comparison import report
 from bagwise.synthetic import heads
 from bagwise.workflows.compare import compare
 from bagwise.workflows.evaluate import evaluate
