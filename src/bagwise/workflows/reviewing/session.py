@@ -208,7 +208,7 @@ class Session:
 def _withheld(scan: ScanResult) -> ScanResult:
     """A refusal tells nothing about the finding, and explains why there may be no image."""
     if scan.status == "refused":
-        return scan
+        return ScanResult.refusal(scan.id, "refused", scan.note)
     return ScanResult(id=scan.id, key=str(scan.slices), status="ok", verdict="class")
 
 
