@@ -8,12 +8,11 @@
 
 For scans, run `flip`, then `bagwise compare` with the flipped sheet, then `found` with the true
 one. `afterwards` needs no training. It takes the out-of-fold probabilities of models that learned
-the true labels, as `compare`'s out_of_fold.csv or the JSON files of `benchmarks.ct_ich`. It flips
+the true labels, as `compare`'s out_of_fold.csv or the tables of `benchmarks.ct_ich`. It flips
 labels only then, so it leaves out the harm that flips do to a model. SHEET has the scans in its
 first column and 0 or 1 in its second.
 """
 
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -81,9 +80,6 @@ def found(results, sheet):
 
 
 def read_scores(path):
-    if path.endswith(".json"):
-        answers = json.loads(Path(path).read_text())
-        return pd.Series({scan: answer["probability"] for scan, answer in answers.items()})
     return pd.read_csv(path, dtype={"scan": str}).set_index("scan").probability
 
 

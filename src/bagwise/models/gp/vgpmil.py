@@ -92,7 +92,7 @@ class VGPMIL(BagClassifier):
         count = len(self.basis_.centres)
         features: np.ndarray = np.empty((len(scaled), count + self.intercept), dtype)
         features[:, count:] = np.sqrt(_INTERCEPT_VARIANCE / self._variance)
-        residual = np.empty(len(scaled), dtype)
+        residual: np.ndarray = np.empty(len(scaled), dtype)
         for rows in chunks(len(scaled)):
             features[rows, :count] = local = self.basis_(scaled[rows], dtype)
             residual[rows] = np.maximum(1 - np.einsum("ij,ij->i", local, local), 0)
