@@ -12,7 +12,7 @@ from bagwise.errors import RefusedScanError
 from bagwise.io.discovery.archives import COMPRESSIONS, archive_format, archive_refusal
 from bagwise.io.discovery.folder_names import VIEWER_FOLDER
 from bagwise.io.discovery.naming import Name, ScanFiles, common_path
-from bagwise.io.discovery.tree import File, Parts
+from bagwise.io.discovery.tree import File, Parts, Tree
 from bagwise.io.identifiers import patient_key, without_extension
 from bagwise.io.pictures.pixels import page_count
 from bagwise.io.pictures.scan import group_pictures, picture_scan
@@ -132,3 +132,11 @@ def picture_candidates(
             scan = ScanFiles([file.parts for file in group], stem=stem)
             candidates.append(Candidate(scan, partial(picture_scan, group, window=window)))
     return candidates
+
+
+def closed_candidates(tree: Tree) -> list[Candidate]:
+    """A refusal for each part of the tree that could not be opened."""
+    return [
+        Candidate(ScanFiles([parts]), partial(unreadable, why))
+        for parts, why in tree.closed.items()
+    ]

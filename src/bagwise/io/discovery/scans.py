@@ -18,6 +18,7 @@ from bagwise.io.discovery.candidates import (
     Candidate,
     archive_candidates,
     by_folder,
+    closed_candidates,
     paths_of,
     picture_candidates,
     unreadable,
@@ -108,10 +109,7 @@ def read_scans(
         files.get("picture", []), window, [candidate.files for candidate in candidates]
     )
     candidates += archive_candidates(unclaimed("archive"))
-    candidates += [
-        Candidate(ScanFiles([parts]), partial(unreadable, why))
-        for parts, why in tree.closed.items()
-    ]
+    candidates += closed_candidates(tree)
     if not candidates:
         raise BagwiseError(
             f"There are no scans in {path}: none of its {len(tree.files):,} files is a DICOM "

@@ -11,7 +11,11 @@ import numpy as np
 
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.discovery.archives import archive_format
-from bagwise.io.discovery.candidates import Candidate, archive_candidates, unreadable
+from bagwise.io.discovery.candidates import (
+    Candidate,
+    archive_candidates,
+    closed_candidates,
+)
 from bagwise.io.discovery.naming import Name, ScanFiles, name_scans
 from bagwise.io.discovery.scans import Scans
 from bagwise.io.discovery.tree import File, fingerprint, walk
@@ -98,10 +102,7 @@ def read_slides(path: PathLike) -> Scans:
         if _suffix(file) in _SUFFIXES and "." in file.parts[-1] and file not in parts_of_slides
     ]
     candidates += archive_candidates([f for f in tree.files if archive_format(f.parts[-1], b"")])
-    candidates += [
-        Candidate(ScanFiles([parts]), partial(unreadable, why))
-        for parts, why in tree.closed.items()
-    ]
+    candidates += closed_candidates(tree)
     if not candidates:
         raise BagwiseError(
             f"There are no images in {path}: none of its {len(tree.files):,} files is a PNG, "

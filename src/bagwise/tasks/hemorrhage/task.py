@@ -66,14 +66,13 @@ class Hemorrhage(Slices):
         if self.whole_scan_digest and scan.spacing:
             whole = self._slabs(scan, volume, slice(None))
             instances = dataclasses.replace(instances, digested=whole.data)
-        spans = instances.spans[instances.relevant]
         slabs = [
             np.array(
                 [resampled(image, spacing) for image in volume.pixels[start:stop]], np.float32
             ).mean(axis=0)
-            for start, stop in spans
+            for start, stop in instances.spans[instances.relevant]
         ]
-        masks = brain.masks[(spans.sum(axis=1) - 1) // 2 - brain.slices.start]
+        masks = brain.masks[instances.picture_slices()[instances.relevant] - brain.slices.start]
         warnings = [_missing_ends(brain), find_artifact(slabs, masks)]
         return dataclasses.replace(instances, warning=" ".join(filter(None, warnings)) or None)
 
