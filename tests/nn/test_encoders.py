@@ -16,7 +16,8 @@ from bagwise.nn.encoders import FeatureEncoder, ImageEncoder, MeanAndMax, SmallC
 from bagwise.nn.encoders.chunks import on_cores
 from bagwise.nn.encoders.evidence import SmoothAlongScan
 from bagwise.nn.encoders.image import NORMS
-from bagwise.nn.encoders.paper_cnn import PaperCNN
+from bagwise.nn.encoders.paper_cnn import PaperCNN, PaperEncoder
+from bagwise.nn.precision import has_bfloat16
 
 
 @pytest.fixture(autouse=True)
@@ -193,3 +194,20 @@ def test_no_library_starts_threads_inside_the_cores_threads(request):
     assert set(re.findall(r"get_(?:num|max)_threads\(\) : (\d+)", info)) == {"1"}
     with ThreadPoolExecutor(1) as later:
         assert later.submit(torch.get_num_threads).result() == 2
+
+
+@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="The CPU has no bfloat16")
+def test_large_images_train_in_bfloat16_with_nearly_the_gradients_of_float32():
+    images = torch.randint(256, (2, 3, 128, 128), dtype=torch.uint8)
+    encoder = PaperEncoder(3, 128, dropout=0)
+    encoder.start_from(images)
+
+    def gradient(*, mixed):
+        encoder.trains_in_bfloat16_on_cpu = mixed
+        parts = torch.autograd.grad(encoder(images).features.sum(), list(encoder.parameters()))
+        return torch.cat([part.flatten() for part in parts])
+
+    exact, rounded = gradient(mixed=False), gradient(mixed=True)
+    assert not torch.equal(exact, rounded)
+    # In noise, rounding often changes which pixel is the largest of its four.
+    assert torch.cosine_similarity(exact, rounded, dim=0) > 0.9

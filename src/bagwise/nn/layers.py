@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# Without these instructions bfloat16 is emulated, which is slower than float32.
-_HAS_BFLOAT16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
+from bagwise.nn.precision import has_bfloat16
+
+_HAS_BFLOAT16 = has_bfloat16(torch.device("cpu"))
 # In smaller products, converting costs more than it saves.
 _PRODUCTS_WORTH_CONVERTING = 2**21
 

@@ -56,14 +56,3 @@ def seed_torch(seed: int, device: torch.device) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.manual_seed(seed)
-
-
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """Convolutions in bfloat16, where the hardware has it. Elsewhere that would be slower."""
-    if device.type == "cuda":
-        is_native = torch.cuda.is_bf16_supported(False)
-    else:
-        # Older releases of PyTorch cannot tell.
-        capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
-        is_native = device.type == "cpu" and capabilities.get("avx512_bf16", False)
-    return torch.autocast(device.type if is_native else "cpu", torch.bfloat16, enabled=is_native)

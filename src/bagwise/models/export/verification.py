@@ -52,8 +52,8 @@ def largest_difference(
     """Between the file's probabilities and the model's. Past `TOLERANCE` it is an error."""
     import onnxruntime
 
-    # A GPU's convolutions are rounded more coarsely than the tolerance.
-    model = copy.deepcopy(model).set_params(device="cpu")
+    # A GPU's convolutions and bfloat16 are rounded more coarsely than the tolerance.
+    model = copy.deepcopy(model).set_params(device="cpu", precision="float32")
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
     try:

@@ -19,6 +19,7 @@ from bagwise.models.neural.settings import TrainingSettings
 from bagwise.models.prediction import ModelOutput
 from bagwise.models.settings import Count
 from bagwise.models.warm_start import inherited_task, initial_model, initial_path
+from bagwise.nn.encoders import ImageEncoder
 from bagwise.nn.network import Network
 from bagwise.nn.weights import Weights, load_weights, weights_of
 from bagwise.tasks.base import Task
@@ -172,6 +173,9 @@ class NeuralClassifier(TrainingSettings, BagClassifier):
             if next(self.networks_[0].parameters()).device.type != device:
                 for network in self.networks_:
                     network.to(device)
+        for network in self.networks_:
+            if isinstance(network.encoder, ImageEncoder):
+                network.encoder.predicts_in_bfloat16 = self.precision == "bfloat16"
         return self.networks_
 
     def _infer(self, bags: Bags) -> list[ModelOutput]:

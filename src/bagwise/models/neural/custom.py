@@ -113,6 +113,7 @@ class _OfFeatures(FeatureEncoder):
 class _OfImages(ImageEncoder):
     # Dropout would draw from the global generator, which threads would reach in any order.
     shares_out_chunks = False
+    trains_in_bfloat16_on_cpu = False
 
 
 class _UnitRange(nn.Module):

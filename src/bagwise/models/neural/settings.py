@@ -22,13 +22,16 @@ class TrainingSettings(Settings):
         image_size, windows: Settings of the task, for images.
         init: A model file (or "starter") whose weights and preprocessing training starts from.
         device: "auto" takes a GPU when there is one.
+        precision: Of the convolutions in prediction. "bfloat16" is nearly twice as fast on
+            hardware that has it, and moves probabilities by a few thousandths. Other hardware
+            keeps to float32.
     """
 
     # The settings of a class that a warm start does not take over from its initial model.
     not_inherited: ClassVar[set[str]] = {
         *("task", "task_settings", "pos_label", "target_sensitivity", "random_state"),
         *("epochs", "learning_rate", "weight_decay", "validation_fraction"),
-        *("image_size", "windows", "init", "device"),
+        *("image_size", "windows", "init", "device", "precision"),
     }
 
     epochs: Count | None = None
@@ -39,6 +42,7 @@ class TrainingSettings(Settings):
     windows: Windows | None = None
     init: str | None = None
     device: Device = "auto"
+    precision: Literal["float32", "bfloat16"] = "float32"
 
     def architecture(self) -> dict[str, Any]:
         left_out = {n for base in type(self).__mro__ for n in vars(base).get("not_inherited", ())}

@@ -8,8 +8,12 @@ from bagwise.nn.dropout import TakesGenerator
 from bagwise.nn.encoders.base import Encoded, Encoder
 from bagwise.nn.encoders.chunks import joined_on_cores, on_cores, worth_sharing
 from bagwise.nn.pooling import OverPixels
+from bagwise.nn.precision import mixed_precision
+from bagwise.utils.allocator import reuse_freed_memory
 
 NORMS = (nn.BatchNorm2d, nn.BatchNorm3d)
+# On a CPU, smaller images take as long to convert as bfloat16 saves.
+_SIDE_WORTH_CONVERTING = 128
 
 
 class ImageEncoder(Encoder):
@@ -23,9 +27,15 @@ class ImageEncoder(Encoder):
         chunk_pixels: The size of a chunk on a CPU.
         stored_pixels: Activations are kept for about this many pixels of a call. The backward pass
             recomputes the others.
+
+    Attributes:
+        predicts_in_bfloat16: Outside training too, run the backbone in bfloat16 where the hardware
+            has it.
     """
 
     shares_out_chunks = True
+    trains_in_bfloat16_on_cpu = True
+    predicts_in_bfloat16 = False
 
     def __init__(
         self,
@@ -37,6 +47,7 @@ class ImageEncoder(Encoder):
         stored_pixels: int = 2**23,
     ) -> None:
         super().__init__()
+        reuse_freed_memory()
         self.backbone, self.readout, self.width = backbone, readout, width
         self.chunk_pixels, self.stored_pixels = chunk_pixels, stored_pixels
 
@@ -97,17 +108,27 @@ class ImageEncoder(Encoder):
         """One chunk. With a `seed` for its dropout, it does not matter which thread runs it."""
         seeded = seed is not None and images.is_cpu and isinstance(self.backbone, TakesGenerator)
         generator = [torch.Generator().manual_seed(seed or 0)] if seeded else []
-        mixed = self.training and images.is_cuda and torch.cuda.is_bf16_supported(False)
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=mixed):
+        with self.precision_for(images):
             activations = self.backbone(images, *generator)
         read = self.readout(activations.float())
         return read if isinstance(read, Encoded) else Encoded(read)
 
+    def precision_for(self, images: Tensor) -> torch.autocast:
+        """The precision in which the backbone runs. An exported model keeps to float32."""
+        if not self.training:
+            wanted = self.predicts_in_bfloat16 and not torch.jit.is_tracing()
+        else:
+            is_large = images.ndim == 4 and min(images.shape[2:]) >= _SIDE_WORTH_CONVERTING
+            wanted = images.is_cuda or (self.trains_in_bfloat16_on_cpu and is_large)
+        return mixed_precision(images.device, wanted=wanted)
+
 
 def channels_last(images: Tensor) -> Tensor:
-    """As float32 in the memory order in which convolutions are fastest."""
+    """As floats in the memory order in which convolutions are fastest."""
     order = torch.channels_last if images.ndim == 4 else torch.channels_last_3d
-    return images.to(torch.float32, memory_format=order, copy=True)
+    # bfloat16 holds every grey level exactly, and the next convolution would convert to it.
+    is_mixed = images.dtype == torch.uint8 and images.is_cpu and torch.is_autocast_enabled("cpu")
+    return images.to(torch.bfloat16 if is_mixed else torch.float32, memory_format=order, copy=True)
 
 
 def as_affine(norm: nn.BatchNorm2d | nn.BatchNorm3d) -> tuple[Tensor, Tensor]:

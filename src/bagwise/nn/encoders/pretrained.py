@@ -22,6 +22,8 @@ class PretrainedEncoder(ImageEncoder):
 
     # Its dropout draws from the global generator, which threads would reach in any order.
     shares_out_chunks = False
+    # Not every layer has a quick bfloat16 kernel there.
+    trains_in_bfloat16_on_cpu = False
 
     def __init__(
         self, name: str, *, pretrained: bool, weights: str | None = None, **options: Any

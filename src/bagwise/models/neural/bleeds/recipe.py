@@ -22,9 +22,9 @@ from bagwise.io.window import Window
 from bagwise.nn.encoders.evidence import STRIDE, LesionEncoder
 from bagwise.nn.encoders.segmenter import Outlined
 from bagwise.nn.network import Network
+from bagwise.nn.precision import mixed_precision
 from bagwise.tasks.hemorrhage.simulation.bleeds import SUBTYPES
 from bagwise.tasks.hemorrhage.simulation.crops import CROP_SIDE, Crop, CropSampler
-from bagwise.training.devices import mixed_precision
 from bagwise.training.recipes import MicroBatch, Recipe
 
 SCANS_PER_EPOCH = 64
