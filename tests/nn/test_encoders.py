@@ -16,7 +16,7 @@ from bagwise.nn.encoders import FeatureEncoder, ImageEncoder, MeanAndMax, SmallC
 from bagwise.nn.encoders.chunks import on_cores
 from bagwise.nn.encoders.evidence import SmoothAlongScan
 from bagwise.nn.encoders.image import NORMS
-from bagwise.nn.encoders.paper_cnn import PaperCNN, PaperEncoder
+from bagwise.nn.encoders.paper_cnn import PaperCNN, PaperEncoder, _first_conv
 from bagwise.nn.precision import has_bfloat16
 
 
@@ -211,3 +211,18 @@ def test_large_images_train_in_bfloat16_with_nearly_the_gradients_of_float32():
     assert not torch.equal(exact, rounded)
     # In noise, rounding often changes which pixel is the largest of its four.
     assert torch.cosine_similarity(exact, rounded, dim=0) > 0.9
+
+
+@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="The CPU has no bfloat16")
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_papers_cnn_gives_nearly_the_same_features_in_bfloat16(channels):
+    images = torch.zeros(2, channels, 128, 128, dtype=torch.uint8)
+    images[..., 30:90, 41:100] = torch.randint(256, (2, channels, 60, 59))
+    encoder = PaperEncoder(channels, 128, dropout=0).eval().requires_grad_(False)
+    exact = encoder(images).features
+    encoder.predicts_in_bfloat16 = True
+    error = encoder(images).features - exact
+    assert 0 < error.norm() < 0.02 * exact.norm()
+    first = encoder.backbone.blocks[0].conv.bfloat16()
+    x = images.to(torch.bfloat16, memory_format=torch.channels_last)
+    torch.testing.assert_close(_first_conv(x, first.weight, first.bias), first(x))

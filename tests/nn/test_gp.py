@@ -72,6 +72,16 @@ def test_a_used_gp_answers_with_newly_loaded_weights():
     torch.testing.assert_close(used(x), other(x))
 
 
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_frozen_gp_answers_as_one_that_trains_also_after_new_weights(shared):
+    frozen = SparseGP(2, 2, POINTS, shared=shared).requires_grad_(False)
+    x = torch.randn(5, 2, dtype=torch.float64)
+    for _ in range(2):
+        trained = away_from_its_prior(SparseGP(2, 2, POINTS, shared=shared))
+        frozen.load_state_dict(trained.state_dict())
+        torch.testing.assert_close(frozen(x), trained(x))
+
+
 def test_starts_on_the_data_and_survives_duplicates():
     gp, x = SparseGP(2, 2, POINTS), 100 + 7 * torch.randn(50, 2)
     gp.start_from(x)

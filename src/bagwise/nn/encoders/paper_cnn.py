@@ -1,13 +1,12 @@
 """The slice encoder of Pérez-Cano et al."""
 
 from collections.abc import Callable
-from functools import reduce
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, max_pool2d, max_unpool2d
+from torch.nn.functional import conv2d, max_pool2d, max_unpool2d, pad
 
 from bagwise.nn.dropout import Dropout, TakesGenerator
 from bagwise.nn.encoders.image import ImageEncoder, as_affine, channels_last
@@ -74,10 +73,25 @@ class PaperCNN(TakesGenerator):
         bias = second.conv.weight.sum((2, 3)) @ shift + cast(Tensor, second.conv.bias)
 
         def early(images: Tensor) -> Tensor:
-            x = first.pooled(conv2d(channels_last(images), kernels[0], first.conv.bias, padding=2))
+            x = first.pooled(_first_conv(channels_last(images), kernels[0], first.conv.bias))
             return second.norm(second.pooled(conv2d(x, kernels[1], bias)))
 
         return early
+
+
+def _first_conv(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    """bfloat16 instructions take channels in pairs, which three channels do not fill.
+
+    So two neighbouring pixels then count as one with twice the channels, in and out.
+    """
+    count, channels, rows, columns = x.shape
+    if x.dtype != torch.bfloat16 or columns % 2 or bias is None:
+        return conv2d(x, kernel, bias, padding=2)
+    shifted = torch.cat([pad(kernel, (0, 1)), pad(kernel, (1, 0))]).movedim(1, -1)
+    of_pairs = shifted.reshape(len(shifted), 5, 3, 2 * channels).movedim(-1, 1)
+    pairs = x.movedim(1, -1).view(count, rows, columns // 2, -1).movedim(-1, 1)
+    y = conv2d(pairs, of_pairs, bias.repeat(2), padding=(2, 1))
+    return y.movedim(1, -1).reshape(count, rows, columns, -1).movedim(-1, 1)
 
 
 def _around_air(early: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
@@ -86,14 +100,15 @@ def _around_air(early: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
     The first two blocks are most of the work, and give one same vector wherever they see only
     zeros. Their cell j sees the pixels 4j − 2 to 4j + 9.
     """
-    pixels = images.detach().numpy()
-    lit = reduce(np.logical_or, (channel for image in pixels for channel in image != 0))
-    rows, columns = _span(lit.any(axis=1)), _span(lit.any(axis=0))
+    lit = images.detach().numpy() != 0
+    rows, columns = _span(lit.any(axis=(0, 1, 3))), _span(lit.any(axis=2).any(axis=(0, 1)))
     inner = early(images[..., rows, columns])
     shape = (*inner.shape[:2], *(side // 4 - 1 for side in images.shape[2:]))
     if inner.shape == shape:
         return inner
-    air = early(images.new_zeros(1, images.shape[1], 8, 8))
+    air = inner[:1, :, :1, :1]
+    if lit[0, :, rows, columns][:, :10, :10].any():
+        air = early(images.new_zeros(1, images.shape[1], 8, 8))
     whole = air.expand(shape).clone(memory_format=torch.channels_last)
     top, left = rows.start // 4, columns.start // 4
     whole[..., top : top + inner.shape[2], left : left + inner.shape[3]] = inner
@@ -128,9 +143,16 @@ class _Block(nn.Module):
     def pooled(self, x: Tensor) -> Tensor:
         """From the convolution's output to the input of batch norm."""
         if self.norm.weight.min() >= 0:
-            return _max_pool(x).relu_()
+            return _pool_and_relu(x)
         sign = 1 - 2 * (self.norm.weight < 0).view(-1, 1, 1).to(x)
         return (sign * _max_pool(sign * x)).relu_()
+
+
+def _pool_and_relu(x: Tensor) -> Tensor:
+    if x.dtype == torch.bfloat16 and not x.requires_grad:
+        # Positive floats are ordered as their bits are, and integers need no conversion.
+        return _max_pool(x.view(torch.int16)).relu_().view(x.dtype)
+    return _max_pool(x).relu_()
 
 
 def _max_pool(x: Tensor) -> Tensor:
