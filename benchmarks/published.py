@@ -107,7 +107,11 @@ def main():
     parser.add_argument("--scans", type=int, default=100, help=f"at least {TRAINING_COPIES}")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument(
-        "--precisions", nargs="+", choices=["float32", "bfloat16"], default=[], help="time these too"
+        "--precisions",
+        nargs="+",
+        choices=["float32", "bfloat16"],
+        default=[],
+        help="to time too",
     )
     parser.add_argument("--starter", default="starter", help="a model file to time in its place")
     options = parser.parse_args()

@@ -1,5 +1,6 @@
 """Telling Hounsfield units from other values, and padding from air."""
 
+import cv2
 import numpy as np
 
 from bagwise.errors import RefusedScanError
@@ -23,7 +24,7 @@ _BONE_ABOVE = 300
 def pad_with_air(image: np.ndarray) -> None:
     """Turn undeclared padding into air, in one slice of Hounsfield units."""
     if image.min() < LOWEST:
-        np.putmask(image, image < LOWEST, AIR)
+        image[:] = cv2.copyTo(np.full_like(image, AIR), (image < LOWEST).view(np.uint8), image)
     if image[0, 0] > _NOT_TISSUE:
         np.putmask(image, is_high_padding(image), AIR)
 

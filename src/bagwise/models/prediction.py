@@ -10,7 +10,7 @@ from bagwise.data.labels import LabelEncoder, Verdict
 from bagwise.io.features.bags import SliceMap
 from bagwise.io.features.layout import TileLayout
 from bagwise.models.calibration import Calibrator
-from bagwise.tasks.base import Instances
+from bagwise.tasks.base import Instances, middle_slices
 from bagwise.tasks.slice_scores import scores_by_slice
 from bagwise.utils.state import State
 
@@ -146,7 +146,7 @@ class Prediction:
         best = np.argsort(-self.scores, kind="stable")
         if (spans := self.slice_spans) is None:
             return best[:TOP_SLICES].tolist()
-        middles = (spans[best].sum(axis=1) - 1) // 2
+        middles = middle_slices(spans[best])
         return list(dict.fromkeys(middles.tolist()))[:TOP_SLICES]
 
     @property

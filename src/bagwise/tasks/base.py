@@ -14,9 +14,15 @@ from bagwise.io.labels.conventions import SheetConventions
 from bagwise.io.memory import within_memory
 from bagwise.io.preference import SeriesPreference
 from bagwise.io.scan import Scan
+from bagwise.utils.allocator import reuse_freed_memory
 from bagwise.utils.files import PathLike
 
 DEFINED_TASKS: dict[str, "type[Task]"] = {}
+
+
+def middle_slices(spans: np.ndarray) -> np.ndarray:
+    """The slice that stands for each of `Instances.spans`: its middle, or the lower of two."""
+    return (spans.sum(axis=1) - 1) // 2
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -78,7 +84,7 @@ class Instances:
 
     def picture_slices(self) -> np.ndarray:
         """The slice of the scan that stands for each picture."""
-        return (self.spans.sum(axis=1) - 1) // 2
+        return middle_slices(self.spans)
 
     def overlays(self, scores: np.ndarray, heatmaps: np.ndarray | None) -> np.ndarray | None:
         """Values in [0, 1] to stretch over the pictures: `(pictures, any rows, any columns)`."""
@@ -164,6 +170,7 @@ class Task(BaseModel):
         """`transform` for any scan. Whatever keeps it from use raises `RefusedScanError`."""
         if reason := self.header_refusal(scan):
             raise RefusedScanError(reason)
+        reuse_freed_memory()
         with within_memory():
             return self.transform(scan)
 

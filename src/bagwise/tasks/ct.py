@@ -115,7 +115,7 @@ class Slices(Task):
         data = np.empty((len(spans), size, size, len(windows)), dtype=np.uint8)
         for instance, (start, stop) in zip(data, spans, strict=True):
             slab = volume.pixels[start:stop]
-            image = slab[0] if len(slab) == 1 else slab.mean(axis=0, dtype=np.float32)
+            image = slab[0] if len(slab) == 1 else mean_slice(list(slab))
             instance[:] = viewport.apply([apply_window(image, window) for window in windows], size)
         return Instances(
             data=data.transpose(0, 3, 1, 2),
@@ -169,6 +169,14 @@ class Slices(Task):
     def _centre(self, volume: Volume) -> np.ndarray:
         """The pixel to keep in the middle when the source is wider than the field of view."""
         return np.array(volume.pixels.shape[1:]) / 2
+
+
+def mean_slice(images: Sequence[np.ndarray]) -> np.ndarray:
+    """As float32, summed in order."""
+    total = images[0].astype(np.float32)
+    for image in images[1:]:
+        total += image
+    return total / np.float32(len(images)) if len(images) > 1 else total
 
 
 def apply_window(image: np.ndarray, window: Window) -> np.ndarray:

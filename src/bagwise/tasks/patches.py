@@ -10,7 +10,7 @@ from pydantic import Field
 
 from bagwise.errors import BagwiseError, RefusedScanError
 from bagwise.io.scan import Scan
-from bagwise.tasks.base import Instances
+from bagwise.tasks.base import Instances, middle_slices
 from bagwise.tasks.ct import Millimetres, Slices
 from bagwise.tasks.grid import covering_starts, has_voxel_size
 
@@ -32,7 +32,7 @@ class Cubes(Instances):
     side: int
 
     def picture_slices(self) -> np.ndarray:
-        return (self.picture_spans.sum(axis=1) - 1) // 2
+        return middle_slices(self.picture_spans)
 
     def picture_scores(self, scores: np.ndarray) -> np.ndarray:
         return self.overlays(scores, None).max(axis=(1, 2))

@@ -5,8 +5,9 @@ and would warn about, and so print, every value that breaks the standard.
 """
 
 import math
+import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from io import BytesIO
 from typing import Any, BinaryIO, NamedTuple
@@ -15,8 +16,8 @@ from pydicom.charset import convert_encodings, decode_bytes
 from pydicom.datadict import tag_for_keyword
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
-from pydicom.filereader import read_partial
-from pydicom.uid import DeflatedExplicitVRLittleEndian
+from pydicom.filereader import data_element_generator, read_partial
+from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian, ImplicitVRLittleEndian
 
 from bagwise.io import limits
 
@@ -24,6 +25,8 @@ Raw = Mapping[str, bytes]
 UNDEFINED_LENGTH = 0xFFFFFFFF
 _PIXEL_DATA = 0x7FE00010
 _META = {0x00020002: "MediaStorageSOPClassUID", 0x00020010: "TransferSyntaxUID"}
+_OF_ENHANCED_IMAGES = (0x52009229, 0x52009230)
+_VR = re.compile(rb"[A-Z]{2}")
 _USUAL_HEADER_BYTES = 16384
 _FUNCTIONAL_GROUPS = (
     *("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence"),
@@ -51,20 +54,21 @@ def tags_of(*keywords: str) -> dict[int, str]:
     return {tag_for_keyword(keyword) or 0: keyword for keyword in keywords}
 
 
-def parse(stream: BinaryIO) -> Parsed:
+def parse(stream: BinaryIO, wanted: Mapping[int, str]) -> Parsed:
+    """The data set may lack the elements that are not `wanted`."""
     head = stream.read(_USUAL_HEADER_BYTES)
     if DeflatedExplicitVRLittleEndian.encode() in head[:1024]:
         _refuse_deflate_bomb(stream, 144 + int.from_bytes(head[140:144], "little"))
     else:
         # Parsing from memory saves a system call an element, and most headers end this early.
         with suppress(Exception):
-            if (parsed := _parse(BytesIO(head))).offset:
+            if (parsed := _parse(BytesIO(head), wanted)).offset:
                 return parsed
     stream.seek(0)
-    return _parse(stream)
+    return _parse(stream, None)
 
 
-def _parse(stream: BinaryIO) -> Parsed:
+def _parse(stream: BinaryIO, wanted: Mapping[int, str] | None) -> Parsed:
     lengths = []
 
     def at_pixels(tag: int, vr: str | None, length: int) -> bool:
@@ -73,11 +77,15 @@ def _parse(stream: BinaryIO) -> Parsed:
             return True
         return False
 
-    dataset = read_partial(stream, at_pixels, defer_size=2**26, force=True)
-    meta = raw_values(dataset.file_meta, _META)
+    if wanted and (usual := _usual_elements(stream, wanted, at_pixels)):
+        meta, dataset = usual
+    else:
+        stream.seek(0)
+        dataset = read_partial(stream, at_pixels, defer_size=2**26, force=True)
+        meta = raw_values(dataset.file_meta, _META)
     syntax = code(meta, "TransferSyntaxUID")
-    little_endian = dataset.original_encoding[1]
     if not syntax:
+        little_endian = dataset.original_encoding[1]
         syntax = "1.2.840.10008.1.2" if little_endian else "1.2.840.10008.1.2.2"
     offset = None
     if lengths and syntax == DeflatedExplicitVRLittleEndian:
@@ -90,6 +98,28 @@ def _parse(stream: BinaryIO) -> Parsed:
     return Parsed(dataset, syntax, sop_class, offset, lengths[-1] if lengths else 0)
 
 
+def _usual_elements(
+    stream: BinaryIO, wanted: Mapping[int, str], stop: Callable[[int, str | None, int], bool]
+) -> tuple[Raw, Any] | None:
+    """The meta information and data set of a little-endian file that keeps to the standard.
+
+    `read_partial` would spend most of its time on setting up objects that are not needed here.
+    """
+    if stream.read(132)[128:] != b"DICM":
+        return None
+    of_meta = data_element_generator(stream, False, True, lambda tag, *_: tag >> 16 != 2)
+    meta = raw_values({element.tag: element for element in of_meta}, _META)
+    syntax, start = code(meta, "TransferSyntaxUID"), stream.tell()
+    first, is_implicit = stream.read(6), syntax == ImplicitVRLittleEndian
+    is_as_stated = first.startswith(b"\x08\0") and bool(_VR.fullmatch(first[4:])) != is_implicit
+    if syntax in ("", ExplicitVRBigEndian) or not is_as_stated:
+        return None
+    stream.seek(start)
+    tags: Any = [*wanted, *_OF_ENHANCED_IMAGES]
+    of_image = data_element_generator(stream, is_implicit, True, stop, specific_tags=tags)
+    return meta, Dataset({element.tag: element for element in of_image})
+
+
 def _refuse_deflate_bomb(stream: BinaryIO, start: int) -> None:
     """pydicom inflates a deflated file whole, whatever its size."""
     stream.seek(start)
@@ -100,7 +130,7 @@ def _refuse_deflate_bomb(stream: BinaryIO, start: int) -> None:
             raise MemoryError
 
 
-def raw_values(dataset: Dataset, wanted: Mapping[int, str]) -> dict[str, bytes]:
+def raw_values(dataset: Dataset | Mapping[Any, Any], wanted: Mapping[int, str]) -> dict[str, bytes]:
     """The wanted elements that are there and whole. A sequence with items gives `b"1"`."""
     values = {}
     for tag, element in dataset.items():

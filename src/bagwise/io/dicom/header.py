@@ -54,7 +54,7 @@ Items = tuple[bytes | None, ...]
 
 
 def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
-    parsed = elements.parse(stream)
+    parsed = elements.parse(stream, _WANTED)
     raw = elements.raw_values(parsed.dataset, _WANTED)
     details, study = _study(tuple(map(raw.get, _OF_STUDY)))
     private = details.private_depths(file)
@@ -110,7 +110,7 @@ def read_header(file: File, stream: BinaryIO, *, has_preamble: bool) -> Header:
 
 def read_header_fields(stream: BinaryIO, frame: int) -> dict[str, str]:
     """What `Scan.header_fields` takes from one frame of a file."""
-    dataset = elements.parse(stream).dataset
+    dataset = elements.parse(stream, _FOR_SUBGROUPS).dataset
     raw = elements.raw_values(dataset, _FOR_SUBGROUPS)
     raw |= next(islice(elements.frame_values(dataset, _FOR_SUBGROUPS), frame, None), {})
     details, _ = _study(tuple(map(raw.get, _OF_STUDY)))

@@ -1,6 +1,8 @@
 """Metal streaks and motion over the brain, which can hide a bleed."""
 
 from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate
 
 import cv2
 import numpy as np
@@ -20,10 +22,10 @@ _MOTION = "The head's outline is doubled or smeared, as by motion. Have the scan
 def find_artifact(slices: Sequence[np.ndarray], masks: np.ndarray) -> str | None:
     """What could hide a bleed, in words, from `resampled` slices and the masks of a `Brain`."""
     # Streaks cut gaps into a mask, where there is brain below and above.
-    below, above = np.maximum.accumulate(masks), np.maximum.accumulate(masks[::-1])[::-1]
-    if any(map(_is_streaked, slices, below & above)):
+    below, above = (list(accumulate(order, np.maximum)) for order in (masks, masks[::-1]))
+    if any(map(_is_streaked, slices, map(np.minimum, below, above[::-1]))):
         return _STREAKS
-    areas = masks.sum(axis=(1, 2))
+    areas = np.array(list(map(cv2.countNonZero, masks)))
     # Toward the vertex the scalp slants through a slice, which smears it too.
     upright = np.flatnonzero(areas > 0.8 * areas.max()).tolist()
     ghosted = sum(_ghosted_share(slices[index]) > _GHOSTED_SHARE for index in upright)
@@ -38,13 +40,14 @@ def _is_streaked(image: np.ndarray, mask: np.ndarray) -> bool:
     interior = interior[top : top + height, left : left + width]
     image = image[2 * top : 2 * (top + height), 2 * left : 2 * (left + width)]
     inside = cv2.resize(interior, image.shape[::-1], interpolation=cv2.INTER_NEAREST)
-    dark_mm2 = (
-        np.count_nonzero(inside[cv2.blur(image, (3, 3)) < _DARKER_THAN_FLUID_HU])
-        * (PIXEL_MM / 2) ** 2
-    )
-    limit = _STRIPED_BESIDE_METAL_MM2 if image[inside > 0].max() >= _METAL_HU else _STRIPED_MM2
-    striped_mm2 = np.count_nonzero(_stripes(image, inside) & interior) * PIXEL_MM**2
-    return bool(dark_mm2 > _DARK_MM2 or striped_mm2 > limit)
+    dark = inside & (cv2.blur(image, (3, 3)) < _DARKER_THAN_FLUID_HU)
+    if cv2.countNonZero(dark) * (PIXEL_MM / 2) ** 2 > _DARK_MM2:
+        return True
+    has_metal = (inside & (image >= _METAL_HU)).any()
+    limit = (_STRIPED_BESIDE_METAL_MM2 if has_metal else _STRIPED_MM2) / PIXEL_MM**2
+    if cv2.countNonZero(interior) <= limit:
+        return False
+    return cv2.countNonZero(_stripes(image, inside.astype(np.float32)) & interior) > limit
 
 
 def _stripes(image: np.ndarray, inside: np.ndarray) -> np.ndarray:
@@ -73,5 +76,13 @@ def _ghosted_share(image: np.ndarray) -> float:
     if not outlines:
         return 0.0
     columns, rows = max(outlines, key=cv2.contourArea)[:, 0].T
-    to_air = cv2.distanceTransform((image > -750).view(np.uint8), cv2.DIST_L2, 3)
-    return float(np.mean(to_air[rows, columns] * (PIXEL_MM / 2) > _GHOST_MM))
+    far_from_air = cv2.erode((image > -750).view(np.uint8), _within_ghost_width())
+    return np.count_nonzero(far_from_air[rows, columns]) / len(rows)
+
+
+@cache
+def _within_ghost_width() -> np.ndarray:
+    """The pixels up to `_GHOST_MM` from the middle one."""
+    reach = _GHOST_MM / (PIXEL_MM / 2)
+    around = np.pad(np.zeros((1, 1), np.uint8), int(reach), constant_values=1)
+    return (cv2.distanceTransform(around, cv2.DIST_L2, 3) <= reach).view(np.uint8)

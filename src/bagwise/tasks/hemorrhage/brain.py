@@ -42,7 +42,7 @@ class Brain:
 
 def resampled(image: np.ndarray, spacing: tuple[float, float]) -> np.ndarray:
     """A slice with pixels of half `PIXEL_MM`, so that it has twice the sides of a brain's mask."""
-    rows, columns = np.maximum(1, np.rint(np.multiply(image.shape, spacing) / PIXEL_MM)).astype(int)
+    rows, columns = (max(1, round(image.shape[axis] * spacing[axis] / PIXEL_MM)) for axis in (0, 1))
     return cv2.resize(image, (2 * columns, 2 * rows))
 
 
@@ -96,7 +96,7 @@ def _halved(image: np.ndarray) -> np.ndarray:
     """Thin bone stays white, where a mean would open the skull."""
     brightest = cv2.dilate(image, np.ones((2, 2), np.uint8))[1::2, 1::2]
     mean = cv2.resize(image, brightest.shape[::-1], interpolation=cv2.INTER_AREA)
-    return np.where(brightest == 255, brightest, mean)
+    return mean | (brightest == 255) * np.uint8(255)
 
 
 def _followed(

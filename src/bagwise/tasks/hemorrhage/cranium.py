@@ -1,5 +1,7 @@
 """Finding the cranial cavity in windowed slices."""
 
+from functools import cache
+
 import cv2
 import numpy as np
 
@@ -17,7 +19,7 @@ def reference_channel(windows: tuple[Window, ...]) -> int:
 
 
 def grey_level(hu: float, window: Window) -> float:
-    return float(np.clip(255 * (hu - window.low) / window.width, 2, 250))
+    return float(min(max(255 * (hu - window.low) / window.width, 2), 250))
 
 
 class Tissues:
@@ -44,9 +46,9 @@ class Tissues:
         near_bone = cv2.dilate(self.bone, self._disc(_NEAR_BONE_MM))
         cavity = np.zeros(self.core.shape, np.uint8)
         for rim in cv2.findContours(self.core, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
-            outlined_mm2 = -cv2.contourArea(rim, oriented=True) * self._pixel_mm**2
-            columns, rows = rim[:, 0].T
-            if outlined_mm2 > _SMALLEST_PART_MM2 and near_bone[rows, columns].mean() > share:
+            if -cv2.contourArea(rim, oriented=True) * self._pixel_mm**2 <= _SMALLEST_PART_MM2:
+                continue
+            if np.count_nonzero(near_bone[rim[:, 0, 1], rim[:, 0, 0]]) / len(rim) > share:
                 part = np.zeros_like(cavity)
                 cv2.drawContours(part, [rim], -1, 1, cv2.FILLED)
                 if touching is None or (part & touching).any():
@@ -70,5 +72,6 @@ def cavity_mask(slices: np.ndarray, window: Window) -> np.ndarray:
     return mask
 
 
+@cache
 def disc(radius: int) -> np.ndarray:
     return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)

@@ -1,6 +1,7 @@
 """The `hemorrhage` task: slices of a plain head CT."""
 
 import dataclasses
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from bagwise.io.scan import Scan, Volume
 from bagwise.io.window import Window
 from bagwise.tasks.base import Instances
-from bagwise.tasks.ct import Millimetres, Slices
+from bagwise.tasks.ct import Millimetres, Slices, mean_slice
 from bagwise.tasks.hemorrhage.artifacts import find_artifact
 from bagwise.tasks.hemorrhage.brain import Brain, find_brain, resampled
 from bagwise.tasks.hemorrhage.series import PLAIN_BRAIN
@@ -16,6 +17,7 @@ from bagwise.tasks.hemorrhage.sheets import HemorrhageSheets
 
 _SEARCH_WINDOW = Window(40, 120)
 _PICTURE_MM = 250.0  # Assumed for pictures, which state no size.
+_RESAMPLED_SLICES_KEPT = 400
 _NO_BRAIN = "No brain inside a skull was found. Check that this is a head CT, and the right series."
 
 
@@ -58,7 +60,13 @@ class Hemorrhage(Slices):
         side = _PICTURE_MM / max(volume.pixels.shape[1:])
         spacing = scan.spacing or (side, side)
         heights = np.array(scan.positions or self.slice_thickness * np.arange(len(volume.pixels)))
-        brain = find_brain((resampled(image, spacing) for image in volume.pixels), heights, window)
+
+        # The head comes last, so the limit drops only a long scan's body.
+        @lru_cache(_RESAMPLED_SLICES_KEPT)
+        def coarse(index: int) -> np.ndarray:
+            return resampled(volume.pixels[index], spacing)
+
+        brain = find_brain(map(coarse, range(len(volume.pixels))), heights, window)
         if brain is None:
             instances = self._without_blank_slabs(scan, volume)
             return dataclasses.replace(instances, warning=_NO_BRAIN, out_of_scope=True)
@@ -66,12 +74,8 @@ class Hemorrhage(Slices):
         if self.whole_scan_digest and scan.spacing:
             whole = self._slabs(scan, volume, slice(None))
             instances = dataclasses.replace(instances, digested=whole.data)
-        slabs = [
-            np.array(
-                [resampled(image, spacing) for image in volume.pixels[start:stop]], np.float32
-            ).mean(axis=0)
-            for start, stop in instances.spans[instances.relevant]
-        ]
+        spans = instances.spans[instances.relevant].tolist()
+        slabs = [mean_slice(list(map(coarse, range(*span)))) for span in spans]
         masks = brain.masks[instances.picture_slices()[instances.relevant] - brain.slices.start]
         warnings = [_missing_ends(brain), find_artifact(slabs, masks)]
         return dataclasses.replace(instances, warning=" ".join(filter(None, warnings)) or None)

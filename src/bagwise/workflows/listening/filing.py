@@ -31,7 +31,7 @@ def place_of(content: bytes) -> Place | None:
     the PatientID is part of a study's name, and the position part of an image's.
     """
     try:
-        parsed = elements.parse(BytesIO(content))
+        parsed = elements.parse(BytesIO(content), _WANTED)
         raw = elements.raw_values(parsed.dataset, _WANTED)
     except Exception:  # Parsers raise nearly every kind of error on damaged data.
         raise RefusedObjectError(CANNOT_UNDERSTAND, "The data set cannot be parsed") from None
