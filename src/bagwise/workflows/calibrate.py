@@ -26,7 +26,7 @@ from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import parallel_map
 from bagwise.utils.text import counted, some_of
 from bagwise.workflows.inputs.data import ScansOrBags, identities_of, reading_for
-from bagwise.workflows.inputs.held_out import sheet_split, training_side
+from bagwise.workflows.inputs.held_out import calibration_split, training_side
 from bagwise.workflows.inputs.model_columns import columns_for_model
 from bagwise.workflows.inputs.sheets import read_labelled
 from bagwise.workflows.inputs.training_data import usable_labels
@@ -141,7 +141,7 @@ def _predict(
 
 def _calibration_rows(labels: JoinedLabels, predictions: dict[int, Prediction]) -> JoinedLabels:
     """Less the sheet's test rows, and the scans that share a patient or their content with one."""
-    if (split := sheet_split(labels)) is None or not len(split.test):
+    if (split := calibration_split(labels)) is None or not len(split.test):
         return labels
     # Nothing is trained here, so training and validation rows may share a patient.
     split = replace(split, validation=split.validation[:0])

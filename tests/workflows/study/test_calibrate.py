@@ -106,6 +106,19 @@ def test_test_rows_and_their_patients_are_never_calibrated_on(run, model):
     assert "left out 10 scans that the column 'split'" in " ".join(done.notes)
 
 
+def test_a_split_needs_no_train_rows(run, model):
+    def used(sides):
+        done = run(model, {"label": Y, "split": sides})
+        return np.flatnonzero(
+            [p.seen_in_calibration for p in done.model.explain_all(BAGS)]
+        ).tolist()
+
+    assert used(["val"] * 60 + ["test"] * 40) == list(range(30, 60))
+    assert used(["val"] * 100) == list(range(30, 70))
+    with pytest.raises(BagwiseError, match="none is left to calibrate on"):
+        used(["test"] * 100)
+
+
 def test_several_labels_and_classes_are_read_as_the_model_names_them(run):
     kinds = np.array(["none", "Epidural", "none", "subdural"] * 25)
     table = pd.DataFrame({name: kinds == name for name in ("Epidural", "subdural")})

@@ -89,6 +89,20 @@ def sheet_split(
     return SheetSplit(column, held_out, train, test, labels.bags[is_validation])
 
 
+def calibration_split(labels: JoinedLabels) -> SheetSplit | None:
+    """As `sheet_split`, but without train rows the val rows are the ones to calibrate on."""
+    column = split_column_of(labels.table, labels.path)
+    if column is None or "train" in (sides := sides_of(labels.table[column], labels.path)):
+        return sheet_split(labels)
+    if "val" not in sides:
+        raise BagwiseError(
+            f"{labels.path}: the column {column!r} marks every labelled scan as test, so none is "
+            "left to calibrate on. Mark some as val, or remove the column."
+        )
+    rows, test = np.flatnonzero(sides == "val"), np.flatnonzero(sides == "test")
+    return SheetSplit(column, "test", rows, test, labels.bags[:0])
+
+
 def training_side(
     labels: JoinedLabels, split: SheetSplit | None, digests: Mapping[int, str]
 ) -> JoinedLabels:
@@ -107,8 +121,8 @@ def training_side(
     overlaps |= np.isin(linked[split.train], linked[split.train[validates]]) & ~validates
     if overlaps[~validates].all():
         raise BagwiseError(
-            f"{labels.path}: every training row shares a patient or its content with a held-out "
-            f"row. Give all scans of a patient the same {split.column}."
+            f"{labels.path}: every row that is not held out shares a patient or its content with "
+            f"one that is. Give all scans of a patient the same {split.column}."
         )
     kept = labels.take(split.train[~overlaps]).with_notes(split.note)
     if not overlaps.any():
