@@ -77,7 +77,7 @@ class Pacs:
     def running(self, **options):
         entity = AE("PACS")
         for context in AllStoragePresentationContexts:
-            if context.abstract_syntax.split(".")[9:10] in (["7"], ["88"]):
+            if context.abstract_syntax.split(".")[9:10] in (["7"], ["66"], ["88"]):
                 entity.add_supported_context(context.abstract_syntax)
         handlers = [(evt.EVT_C_STORE, self._store)]
         entity.start_server((HOST, self.port), block=False, evt_handlers=handlers, **options)

@@ -15,9 +15,12 @@ from bagwise.reports.dicom.segmentation import segmentation_object
 from bagwise.reports.views import read_view
 from bagwise.synthetic.dicom import write_series
 from bagwise.synthetic.heads import draw_head
+from bagwise.workflows.listen import listen
 from bagwise.workflows.predict import predict
 from tests.support.brightness import brightness_model
 from tests.support.dicom import phantom, write_enhanced
+from tests.support.listener import listening
+from tests.support.network import Pacs, images_in, rejected_by, rejections_in
 from tests.support.outputs import rows_of
 
 SPACING = 240 / 256
@@ -110,3 +113,22 @@ def test_a_run_goes_on_and_a_plain_one_removes_the_outlines(outlined, tmp_path):
 def test_a_model_that_cannot_outline_is_refused_first(outlined, tmp_path):
     with pytest.raises(BagwiseError, match="cannot outline"):
         predict(brightness_model(), outlined[0].folder.parent / "export", tmp_path, segment=True)
+
+
+def test_listen_outlines_as_predict_does_and_withdraws_an_earlier_outline(outlined, tmp_path):
+    run, pacs = outlined[0], Pacs()
+    images = images_in(run.folder.parent / "export" / "ball")
+    images.sort(key=lambda image: float(image.ImagePositionPatient[2]))
+    with pacs.running(), listening(tmp_path, "starter", segment=True, send=pacs.address) as live:
+        live.send(images[:-1])
+        live.logged("sent 4 objects of result 1")
+        live.send(images[-1:])
+        live.logged("sent 5 objects of result 2")
+    first, second = (dataset for dataset in pacs.objects if dataset.Modality == "SEG")
+    assert first.SOPInstanceUID in rejected_by(*rejections_in(pacs.objects))
+    assert second.StudyInstanceUID == images[0].StudyInstanceUID
+    ours, theirs = (rows_of(folder / "bleeds.csv") for folder in (tmp_path, run.folder))
+    assert [row | {"scan": "ball"} for row in ours] == theirs
+    assert (tmp_path / live.rows()[0]["mask"]).is_file()
+    with pytest.raises(BagwiseError, match="begun with --segment"):
+        listen("starter", tmp_path, port=0)

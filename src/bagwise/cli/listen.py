@@ -46,6 +46,7 @@ def listen(
     dicom: Annotated[
         bool, Option("--dicom", help="Write the DICOM objects even without --send.")
     ] = False,
+    segment: options.Segment = False,
     tls_cert: Annotated[Path | None, _of_tls(help="Our certificate. It switches TLS on.")] = None,
     tls_key: Annotated[Path | None, _of_tls(help="Its private key.")] = None,
     tls_ca: Annotated[
@@ -78,6 +79,7 @@ def listen(
             series=series,
             pictures=pictures,
             dicom=dicom,
+            segment=segment,
             tls=Tls(certificate=tls_cert, key=tls_key, authority=tls_ca) if tls_cert else None,
             limits=Limits(
                 associations=max_associations, object_mb=max_object_mb, spool_gb=max_spool_gb

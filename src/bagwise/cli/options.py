@@ -49,3 +49,6 @@ Seed = Annotated[
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the work over this Dask cluster.")
 ]
+Segment = Annotated[
+    bool, Option("--segment", help="Also outline each bleed, with its side, volume and subtype.")
+]

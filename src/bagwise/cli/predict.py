@@ -19,10 +19,7 @@ def predict(
     dicom: Annotated[
         bool, Option("--dicom", help="Also write DICOM objects to send to the PACS.")
     ] = False,
-    segment: Annotated[
-        bool,
-        Option("--segment", help="Also outline each bleed, with its side, volume and subtype."),
-    ] = False,
+    segment: options.Segment = False,
     scheduler: options.Scheduler = None,
     model_class: options.ModelClass = None,
     *,

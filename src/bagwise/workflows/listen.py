@@ -40,6 +40,7 @@ def listen(
     series: str | None = None,
     pictures: bool = True,
     dicom: bool = False,
+    segment: bool = False,
     tls: Tls | None = None,
     limits: Limits | None = None,
     stop: threading.Event | None = None,
@@ -57,6 +58,7 @@ def listen(
         keep_days: Its images are deleted so long after that.
         series: The number, UID or description of the series to score in every study.
         dicom: Whether to write the DICOM objects even without `send`.
+        segment: Whether to outline each bleed, as `predict` does.
         echo: Gets each line of the log.
     """
     for module in ("pynetdicom", "highdicom"):
@@ -85,7 +87,8 @@ def listen(
     fitted = model if isinstance(model, BagClassifier) else load_model(model, model_class)
     if fitted.task_ is None:
         raise BagwiseError("This model takes feature bags, so it cannot score DICOM images.")
-    predictor = Predictor(fitted, pictures=pictures, dicom=dicom or sender is not None)
+    dicom = dicom or sender is not None
+    predictor = Predictor(fitted, pictures=pictures, dicom=dicom, segment=segment)
     reading = Reading(series={"*": series} if series else {})
 
     with ExitStack() as stack:

@@ -16,6 +16,7 @@ SOP_CLASSES = (
     uid.SecondaryCaptureImageStorage,
     uid.KeyObjectSelectionDocumentStorage,
     uid.ComprehensiveSRStorage,
+    uid.SegmentationStorage,
 )
 _ALREADY_STORED = 0x0111
 _SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER = 5, 30

@@ -16,19 +16,21 @@ from bagwise.errors import BagwiseError
 from bagwise.io.identifiers import Identifiers
 from bagwise.io.link_table import LINK_TABLE, read_link_table
 from bagwise.io.tables.writing import write_csv
-from bagwise.reports.results import BleedRow, ModelInfo, ScanResult
+from bagwise.reports.results import ModelInfo, ScanResult
 from bagwise.utils.files import PathLike, write_atomically
 from bagwise.utils.text import counted
 from bagwise.workflows.destination import REPORT, Destination
 from bagwise.workflows.results.data_path import DATA_PATH
 from bagwise.workflows.results.migration import FORMAT, migrate
 from bagwise.workflows.results.tables import (
+    BLEED_HEADER,
     BLEEDS,
     INSTANCES,
     PREDICTIONS,
     SLICE_HEADER,
     SLICES,
     ScoreColumns,
+    bleed_rows,
     instance_columns,
     prediction_header,
     prediction_row,
@@ -189,8 +191,7 @@ def write_results(
         instances = ((s.id, instance_columns(prediction_of(s))) for s in scored.values())
         _write_scores(stage / INSTANCES, instances)
     if model.segmented:
-        bleeds = ([scan.id, *bleed.values()] for scan in scans for bleed in scan.bleeds)
-        write_csv(stage / BLEEDS, ["scan", *BleedRow.__annotations__], bleeds)
+        write_csv(stage / BLEEDS, BLEED_HEADER, chain.from_iterable(map(bleed_rows, scans)))
     if embeddings:
         arrays = {"rows": np.array([*embeddings]), "embeddings": np.stack([*embeddings.values()])}
         write_atomically(stage / EMBEDDINGS, safetensors.numpy.save(arrays))

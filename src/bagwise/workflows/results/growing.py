@@ -29,11 +29,14 @@ from bagwise.workflows.results.folder import HISTORY, RUN, Results, read_results
 from bagwise.workflows.results.journal import open_journal
 from bagwise.workflows.results.predictor import SUBFOLDERS, Predictor
 from bagwise.workflows.results.tables import (
+    BLEED_HEADER,
+    BLEEDS,
     INSTANCES,
     PREDICTIONS,
     SLICE_HEADER,
     SLICES,
     ScoreColumns,
+    bleed_rows,
     instance_columns,
     prediction_header,
     prediction_row,
@@ -41,7 +44,7 @@ from bagwise.workflows.results.tables import (
     slice_columns,
 )
 
-_TABLES = (SLICES, INSTANCES, PREDICTIONS)
+_TABLES = (SLICES, INSTANCES, BLEEDS, PREDICTIONS)
 
 
 class GrowingResults:
@@ -81,13 +84,17 @@ class GrowingResults:
                 self._destination.write(name, content)
             add_to_link_table(self.folder / LINK_TABLE, result)
             if is_listed := result.id in self._listed:
-                for name in (SLICES, INSTANCES):
+                for name in (SLICES, INSTANCES, BLEEDS):
                     _replace_rows(self.folder / name, result.id, [])
             self._listed.add(result.id)
             if prediction is not None:
                 _add_scores(self.folder / SLICES, result.id, slice_columns(prediction))
                 if result.overlapping or (self.folder / INSTANCES).exists():
                     _add_scores(self.folder / INSTANCES, result.id, instance_columns(prediction))
+            if result.bleeds:
+                if not (self.folder / BLEEDS).exists():
+                    write_csv(self.folder / BLEEDS, BLEED_HEADER, [])
+                append_csv(self.folder / BLEEDS, bleed_rows(result))
             rows = [prediction_row(result, self._model)]
             if is_listed:  # In one step, so that a reader never misses the scan.
                 _replace_rows(self.folder / PREDICTIONS, result.id, rows)
@@ -157,6 +164,12 @@ def growing_results(
             "this one's. Choose a new folder with -o."
         )
     is_new = not (earlier and earlier.model_key)
+    if earlier and not is_new and earlier.model.segmented != predictor.info.segmented:
+        how = "with" if earlier.model.segmented else "without"
+        raise BagwiseError(
+            f"{folder} was begun {how} --segment, and its table has the columns for that. "
+            f"Go on {how} it, or choose a new folder with -o."
+        )
     names = [*_TABLES, RUN, HISTORY, REPORT, LINK_TABLE] if is_new else []
     destination = Destination(folder, command, names, subfolders=SUBFOLDERS)
     with open_journal(folder):  # For its lock.

@@ -1,4 +1,4 @@
-"""The columns of `predictions.csv`, `slices.csv` and `instances.csv`."""
+"""The columns of `predictions.csv`, `slices.csv`, `instances.csv` and `bleeds.csv`."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bagwise.reports.results import ModelInfo, ScanResult
+from bagwise.reports.results import BleedRow, ModelInfo, ScanResult
 from bagwise.tasks.slice_scores import best_instances
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 PREDICTIONS, SLICES, INSTANCES = "predictions.csv", "slices.csv", "instances.csv"
 BLEEDS = "bleeds.csv"
 SLICE_HEADER = ("scan", "slice", "source", "score")
+BLEED_HEADER = ("scan", *BleedRow.__annotations__)
 
 ScoreColumns = dict[str, Sequence[object]]
 """One scan's cells in `slices.csv` or `instances.csv`, by heading."""
@@ -48,6 +49,10 @@ def _bleed_cells(scan: ScanResult) -> list[object]:
     main, volumes = scan.bleeds[0], [bleed["volume_ml"] for bleed in scan.bleeds]
     total = None if None in volumes else round(sum(filter(None, volumes)), 2)
     return [main["side"], total, main["subtype"], scan.mask]
+
+
+def bleed_rows(scan: ScanResult) -> list[list[object]]:
+    return [[scan.id, *bleed.values()] for bleed in scan.bleeds]
 
 
 def slice_columns(prediction: "Prediction") -> ScoreColumns:
