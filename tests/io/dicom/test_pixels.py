@@ -14,7 +14,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 
 from bagwise import RefusedScanError, read_scans
-from bagwise.io.dicom import decoders
+from bagwise.io.dicom.pixels import decoders
 from tests.support.anatomy import OUTSIDE_FIELD, head
 from tests.support.dicom import (
     ENCODERS,

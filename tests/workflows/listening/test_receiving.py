@@ -19,7 +19,7 @@ from pydicom import uid
 from pynetdicom import AE
 
 from bagwise import BagwiseError
-from bagwise.io.dicom.frames import TRANSFER_SYNTAXES
+from bagwise.io.dicom.pixels.frames import TRANSFER_SYNTAXES
 from bagwise.io.network.addresses import Peer, Tls
 from bagwise.io.network.receiver import RefusedObjectError
 from bagwise.workflows.listen import listen

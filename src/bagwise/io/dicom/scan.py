@@ -9,7 +9,7 @@ import numpy as np
 
 from bagwise.errors import RefusedScanError
 from bagwise.io import limits
-from bagwise.io.dicom.frames import Location, stored_frames
+from bagwise.io.dicom.pixels.frames import Location, stored_frames
 from bagwise.io.dicom.records import Encoding
 from bagwise.io.geometry import Grid, Turn
 from bagwise.io.hounsfield import (

@@ -27,7 +27,7 @@ from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from bagwise.errors import BagwiseError
-from bagwise.io.dicom.frames import LOSSY_SYNTAXES, TRANSFER_SYNTAXES
+from bagwise.io.dicom.pixels.frames import LOSSY_SYNTAXES, TRANSFER_SYNTAXES
 from bagwise.io.network.addresses import Peer, Tls, ae_title, is_loopback, prepare_socket
 
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from bagwise.errors import RefusedScanError
-from bagwise.io.dicom import decoders
+from bagwise.io.dicom.pixels import decoders
 from bagwise.io.dicom.records import BIG_ENDIAN, DEFLATED, Encoding
 from bagwise.io.discovery.tree import File
 from bagwise.utils.parallel import cores, prefetch

@@ -1,0 +1,1 @@
+"""From the bytes of DICOM frames to their stored values."""
