@@ -62,9 +62,13 @@ def _stamped(path: Path, kind: str) -> bytes:
     block = data.private_block(0x0019, "SYNTHETIC", create=True)
     for element in range(_PRIVATE_ELEMENTS):
         block.add_new(element, "DS", element)
+    compress(data, kind).save_as(buffer := BytesIO())
+    return buffer.getvalue()
+
+
+def compress(data: pydicom.Dataset, kind: str) -> pydicom.Dataset:
     if kind in _ENCODERS:
         syntax, encode = _ENCODERS[kind]
         data.add_new("PixelData", "OB", encapsulate([encode(data.pixel_array)]))
         data.file_meta.TransferSyntaxUID = syntax
-    data.save_as(buffer := BytesIO())
-    return buffer.getvalue()
+    return data
