@@ -154,9 +154,14 @@ def interpret(pixels: np.ndarray, window: Window | None) -> Volume:
             f"Its values run from {low:g} to {high:g}: neither Hounsfield units nor the window "
             f"{window} as 0-1, 0-255 or 0-65535. Export it again in Hounsfield units."
         )
-    hu = np.multiply(pixels, window.width / white, dtype=np.float32, order="C")
+    return Volume(pixels=from_window(pixels, window, white), window=window)
+
+
+def from_window(levels: np.ndarray, window: Window, white: int) -> np.ndarray:
+    """Grey levels from 0 to `white` as float32 Hounsfield units."""
+    hu = np.multiply(levels, window.width / white, dtype=np.float32, order="C")
     hu += window.low
-    return Volume(pixels=hu, window=window)
+    return hu
 
 
 def interpret_volume(pixels: np.ndarray, window: Window | None) -> Volume:

@@ -13,6 +13,7 @@ import bagwise
 from bagwise.reports.prediction import by_urgency, scan_link
 from bagwise.synthetic.dicom import write_series
 from bagwise.tasks.ct import Slices
+from bagwise.workflows.options import Reading
 from bagwise.workflows.predict import predict
 from bagwise.workflows.results.growing import growing_results
 from bagwise.workflows.results.predictor import Predictor
@@ -244,3 +245,22 @@ def test_a_growing_worklist_keeps_the_readers_place(page, head_model, export, tm
         page.wait_for_selector("#message:has-text('These are the stored pictures')")
         assert page.is_visible("#picture")
         assert page.is_disabled("text=Bone")
+
+
+def test_pictures_show_their_own_values_from_one_byte_per_pixel(page, tmp_path):
+    levels = np.random.default_rng(0).integers(256, size=(3, 64, 64), dtype=np.uint8)
+    (tmp_path / "data" / "a").mkdir(parents=True)
+    for number, image in enumerate(levels):
+        Image.fromarray(image).save(tmp_path / "data" / "a" / f"{number}.png")
+    model = brightness_model(Slices(image_size=64, windows="40/80"))
+    predict(model, tmp_path / "data", tmp_path / "out", reading=Reading(image_window="40/80"))
+    with review(tmp_path / "out") as served:
+        with page.expect_response("**/pixels?*") as response:
+            page.goto(served.url)
+        assert len(response.value.body()) == 64 * 64
+        page.wait_for_selector("#pixels")
+        shown = levels[shown_slice(page)]
+        np.testing.assert_array_equal(greys(page), shown)
+        page.mouse.move(*point_at(page, 20, 41))
+        hu = page.inner_text("#value").split(" HU")[0].lstrip("≤≥ ")
+        assert float(hu) == pytest.approx(shown[20, 41] / 255 * 80, abs=0.006)

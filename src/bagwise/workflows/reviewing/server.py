@@ -101,7 +101,8 @@ def _routes(session: Session) -> Blueprint:
 
     @routes.get("/pixels")
     def pixels() -> Response:
-        content = session.pixels(request.args["scan"], request.args.get("slice", -1, type=int))
+        scan, number = request.args["scan"], request.args.get("slice", -1, type=int)
+        content = session.pixels(scan, number, indexed="indexed" in request.args)
         return Response(content, mimetype="application/octet-stream")
 
     @routes.post("/reading")

@@ -162,11 +162,11 @@ class Session:
         }
         return {"header": source.header() | overlays, "message": ""}
 
-    def pixels(self, id_: str, number: int) -> bytes:
+    def pixels(self, id_: str, number: int, *, indexed: bool = False) -> bytes:
         source = self._sources.open(self._result(id_))
         if not 0 <= number < len(source.volume.pixels):
             raise BagwiseError(f"The scan has no slice {number}.")
-        return source.slice_bytes(number)
+        return source.slice_bytes(number, indexed=indexed)
 
     def record(self, change: Change) -> dict[str, Any]:
         """Returns the scan's reading, once it is on disk."""

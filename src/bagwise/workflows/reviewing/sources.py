@@ -4,18 +4,21 @@ import dataclasses
 from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future
+from functools import cached_property
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
+import cv2
 import numpy as np
 
 from bagwise.errors import BagwiseError
+from bagwise.io.hounsfield import from_window
 from bagwise.io.identifiers import match_keys
 from bagwise.io.scan import Scan, Volume
 from bagwise.reports.results import ScanResult
 from bagwise.tasks.base import Task
-from bagwise.tasks.ct import stored_range
+from bagwise.tasks.ct import apply_window, stored_range
 from bagwise.tasks.registry import task_class, task_names
 from bagwise.utils.files import PathLike
 from bagwise.utils.text import some_of
@@ -63,12 +66,26 @@ class Source:
             "unit": "HU" if volume.in_hu else "",
             "window": volume.window or (_BRAIN if volume.in_hu else stored_range(volume.pixels)),
             "clipped": volume.window and (volume.window.low, volume.window.high),
+            "levels": None if self._levels is None else self._levels.tolist(),
             "oriented": self.scan.oriented,
             "sources": self.scan.sources,
         }
 
-    def slice_bytes(self, number: int) -> bytes:
-        return self.volume.pixels[number].astype(self._dtype(), copy=False).tobytes()
+    def slice_bytes(self, number: int, *, indexed: bool = False) -> bytes:
+        """With `indexed`, an 8-bit picture is given as one index into `levels` per pixel."""
+        image, window = self.volume.pixels[number], self.volume.window
+        if indexed and window and self._levels is not None:
+            indices = apply_window(image, window)
+            if np.array_equal(cv2.LUT(indices, self._levels), image):
+                return indices.tobytes()
+        return image.astype(self._dtype(), copy=False).tobytes()
+
+    @cached_property
+    def _levels(self) -> np.ndarray | None:
+        window = self.volume.window
+        if window is None or self.volume.pixels.dtype != np.float32:
+            return None
+        return from_window(np.arange(256), window, white=255)
 
     def _dtype(self) -> np.dtype:
         return np.dtype("<i2" if self.volume.pixels.dtype == np.int16 else "<f4")

@@ -21,7 +21,10 @@ class SourcePixels {
   async load(index) {
     this.asked.add(index);
     try {
-      this.slices.set(index, new this.Values(await this.fetchSlice(index)));
+      const bytes = await this.fetchSlice(index);
+      // An 8-bit picture comes as indices into `levels`, which is a quarter of the bytes.
+      const isIndexed = bytes.byteLength === this.rows * this.columns;
+      this.slices.set(index, isIndexed ? new Uint8Array(bytes) : new this.Values(bytes));
     } finally {
       this.asked.delete(index);
     }
@@ -73,9 +76,11 @@ class SourcePixels {
     }
     const [low, gain] = [level - width / 2, 255 / width];
     const colours = new Uint32Array(this.image.data.buffer);
-    for (let n = 0; n < values.length; n++) {
-      const grey = (values[n] - low) * gain + 0.5;
-      colours[n] = 0xff000000 | ((grey < 0 ? 0 : grey > 255 ? 255 : grey | 0) * 0x010101);
+    if (values instanceof Uint8Array) {
+      const palette = Uint32Array.from(this.levels, (value) => colourOf((value - low) * gain));
+      for (let n = 0; n < values.length; n++) colours[n] = palette[values[n]];
+    } else {
+      for (let n = 0; n < values.length; n++) colours[n] = colourOf((values[n] - low) * gain);
     }
     canvas.getContext("2d").putImageData(this.image, 0, 0);
     canvas.dataset.slice = this.index;
@@ -84,8 +89,10 @@ class SourcePixels {
   describe([across, down]) {
     const [column, row] = [Math.floor(across * this.columns), Math.floor(down * this.rows)];
     const isInside = column >= 0 && column < this.columns && row >= 0 && row < this.rows;
-    const value = isInside ? this.slices.get(this.index)?.[row * this.columns + column] : undefined;
-    if (value === undefined) return "";
+    const values = this.slices.get(this.index);
+    if (!isInside || !values) return "";
+    const stored = values[row * this.columns + column];
+    const value = values instanceof Uint8Array ? this.levels[stored] : stored;
     // A windowed picture says only that a value lies beyond its window.
     const [low, high] = this.clipped ?? [-Infinity, Infinity];
     const bound = value <= low ? "≤ " : value >= high ? "≥ " : "";
@@ -94,6 +101,7 @@ class SourcePixels {
   }
 }
 
+const colourOf = (grey) => 0xff000000 | ((grey < 0 ? 0 : grey > 255 ? 255 : (grey + 0.5) | 0) * 0x010101);
 const rounded = (value) => Number(value.toFixed(2));
 let pointer = null;
 

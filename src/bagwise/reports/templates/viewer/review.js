@@ -75,7 +75,7 @@ worklist.load = async (row, slice) => {
     const { header, message } = await askFor("source", { scan }, { signal }).finally(() => clearTimeout(waiting));
     const current = () => (viewer.view ? viewer.slice : slice);
     if (!header) return present(view, current(), message);
-    const fetchSlice = async (index) => (await ask("pixels", { scan, slice: index }, { signal })).arrayBuffer();
+    const fetchSlice = async (index) => (await ask("pixels", { scan, slice: index, indexed: 1 }, { signal })).arrayBuffer();
     views.source = sourceView(view, header, new SourcePixels(header, fetchSlice, fail));
     const first = clamp(current() ?? views.source.top[0] ?? header.count >> 1, 0, header.count - 1);
     await views.source.pixels.load(first);
