@@ -26,6 +26,15 @@ class Gaussian(NamedTuple):
     variance: Tensor
 
 
+class _ScaleKernel(gpytorch.kernels.ScaleKernel):
+    """Has the batch shape of its base kernel.
+
+    GPyTorch would broadcast the two, for which PyTorch imports SymPy: a sixth of a cold start.
+    """
+
+    batch_shape = gpytorch.kernels.ScaleKernel.batch_shape.getter(lambda self: self._batch_shape)
+
+
 class _Process(gpytorch.models.ApproximateGP):
     def __init__(self, inputs: int, outputs: int, points: int, shared: bool) -> None:
         batch = torch.Size([] if shared else [outputs])
@@ -39,7 +48,7 @@ class _Process(gpytorch.models.ApproximateGP):
         # Left unset, the first call would overwrite the posterior, also one that was loaded.
         strategy.variational_params_initialized.fill_(1)
         rbf = gpytorch.kernels.RBFKernel(ard_num_dims=None if shared else inputs, batch_shape=batch)
-        self.kernel = gpytorch.kernels.ScaleKernel(rbf, batch_shape=batch)
+        self.kernel = _ScaleKernel(rbf, batch_shape=batch)
         self.kernel.outputscale, rbf.lengthscale = 0.5, 1.5
 
     def forward(self, x: Tensor) -> gpytorch.distributions.MultivariateNormal:
