@@ -10,6 +10,8 @@ def roc(...) -> Chart:
 import io
 import re
 import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,11 @@ import matplotlib
 from cycler import cycler
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure, SubFigure
+from PIL import Image
+
+from bagwise.utils.parallel import prefetch
 
 INK, MUTED, GRID = "#1c2733", "#5d6b7a", "#e4e8ed"
 NEGATIVE, POSITIVE = "#2563a8", "#c8442c"
@@ -62,18 +68,31 @@ def new_axes(x_label: str, y_label: str, *, size: tuple[float, float] = (4.2, 3.
 
 
 class Chart(Markup):
-    """A figure as SVG for a page. It can also be saved as files."""
+    """A figure as SVG for a page. `save_charts` writes it as files."""
 
     figure: Figure
     document: str
 
-    @styled
-    def save(self, stem: Path) -> None:
-        """Write one file of each of `FORMATS`."""
-        stem.parent.mkdir(exist_ok=True)
-        stem.with_suffix(".svg").write_text(self.document, encoding="utf-8", errors="replace")
-        quick = {"compress_level": 1}
-        _draw(self.figure, stem.with_suffix(".png"), dpi=_DOTS_PER_INCH, pil_kwargs=quick)
+
+@styled
+def save_charts(charts: Mapping[str, Chart], folder: Path) -> None:
+    """Write each in all `FORMATS`. One is compressed while the next is drawn."""
+
+    def write(job: tuple[str, Image.Image]) -> None:
+        name, image = job
+        dpi = (_DOTS_PER_INCH, _DOTS_PER_INCH)
+        image.convert("RGB").save(folder / f"{name}.png", compress_level=1, dpi=dpi)
+        (folder / f"{name}.svg").write_text(charts[name].document, "utf-8", errors="replace")
+
+    folder.mkdir(exist_ok=True)
+    list(prefetch(write, ((name, _pixels(c.figure)) for name, c in charts.items()), threads=1))
+
+
+def _pixels(figure: Figure) -> Image.Image:
+    figure.set_dpi(_DOTS_PER_INCH)
+    with _without_glyph_warnings():
+        content, size = FigureCanvasAgg(figure).print_to_buffer()
+    return Image.frombytes("RGBA", size, content)
 
 
 @styled
@@ -81,19 +100,21 @@ def as_svg(figure: Figure | SubFigure) -> Chart:
     assert isinstance(figure, Figure)
     text = io.StringIO()
     no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    _draw(figure, text, format="svg", transparent=True, metadata=no_metadata)
+    with _without_glyph_warnings():
+        # Left to savefig, the layout would cost a whole further drawing for each file.
+        if layout := figure.get_layout_engine():
+            layout.execute(figure)
+            figure.set_layout_engine(None)
+        figure.savefig(text, format="svg", transparent=True, metadata=no_metadata)
     svg = text.getvalue()
     chart = Chart(re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg[svg.index("<svg") :], count=2))
     chart.figure, chart.document = figure, svg
     return chart
 
 
-def _draw(figure: Figure, target: Path | io.StringIO, **options: Any) -> None:
+@contextmanager
+def _without_glyph_warnings() -> Iterator[None]:
+    """The viewer of an SVG draws the text, with its own fonts."""
     with warnings.catch_warnings():
-        # The viewer of an SVG draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        # Left to savefig, the layout would cost a whole further drawing for each file.
-        if layout := figure.get_layout_engine():
-            layout.execute(figure)
-            figure.set_layout_engine(None)
-        figure.savefig(target, **options)
+        yield

@@ -7,7 +7,7 @@ import numpy as np
 from bagwise.reports import charts, methods
 from bagwise.reports.evaluation.flow import flow_chart
 from bagwise.reports.evaluation.result import Evaluation
-from bagwise.reports.figures import FORMATS, Chart
+from bagwise.reports.figures import FORMATS, Chart, save_charts
 from bagwise.reports.page import write_page
 from bagwise.reports.tables import metric_title
 from bagwise.utils.text import counted
@@ -24,8 +24,7 @@ _MOST_LINES = 8
 
 def write_evaluation_page(folder: Path, it: Evaluation) -> None:
     drawn = draw_charts(it)
-    for name, chart in drawn.items():
-        chart.save(folder / FIGURES / name)
+    save_charts(drawn, folder / FIGURES)
     write_page(
         folder / "report.html",
         "evaluation.html",
