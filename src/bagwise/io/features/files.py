@@ -146,8 +146,9 @@ def open_arrays(path: Path, *, lone: str = "features") -> Iterator[Mapping[str, 
 
             yield read_bag_table(path)
         else:
-            # Mapping first checks the header's shape against the file's length.
-            yield {lone: np.lib.format.open_memmap(path, mode="r")}
+            # Mapping first checks the header's shape against the file's length. NumPy would
+            # resolve a `Path`, which takes as long again.
+            yield {lone: np.lib.format.open_memmap(str(path), mode="r")}
     except BagwiseError:
         raise
     except MemoryError:
