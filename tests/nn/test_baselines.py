@@ -16,10 +16,11 @@ from torchmil.nn import NystromAttention
 
 from bagwise import make_model
 from bagwise.nn import layers
+from bagwise.nn.dropout import Dropout
 from bagwise.nn.encoders import Encoded, Encoder
 from bagwise.nn.layout import BagLayout
 from bagwise.nn.network import Network
-from bagwise.nn.self_attention import SelfAttention, nystrom_attention
+from bagwise.nn.self_attention import SelfAttention, TransformerBlock, nystrom_attention
 
 WIDTH, UNITS, SIZES = 16, 6, [9, 20, 5, 12]
 LABELS = torch.tensor([1.0, 0, 0, 1]).double()
@@ -267,3 +268,46 @@ def test_the_linear_layer_trains_as_pytorchs_does_to_the_precision_of_bfloat16(m
     for mixed, exact in zip(results(ours), results(theirs), strict=True):
         assert 0 < (mixed - exact).norm() < 0.01 * exact.norm()
     assert torch.equal(ours.eval()(x), theirs(x))
+
+
+def assert_near_in_bfloat16(monkeypatch, module, compute, x, share_of_norm):
+    def results(is_native):
+        monkeypatch.setattr(layers, "_HAS_BFLOAT16", is_native)
+        torch.manual_seed(1)
+        y = compute(x)
+        slopes = torch.randn_like(y)
+        return y, *torch.autograd.grad((y * slopes).sum(), [x, *module.parameters()])
+
+    for mixed, exact in zip(results(True), results(False), strict=True):
+        assert (mixed - exact).norm() < share_of_norm * exact.norm()
+    assert not torch.equal(results(True)[0], results(False)[0])
+
+
+@pytest.mark.parametrize("rows", [320, 333, 2304, 2411])
+def test_the_hidden_layer_with_its_relu_and_dropout_trains_as_the_three_do(rows, monkeypatch):
+    layer, dropout = layers.Linear(96, 80).float(), Dropout(0.3)
+    x = torch.randn(rows, 96).float().requires_grad_()
+    # Rounding tips a few values across ReLU's corner.
+    assert_near_in_bfloat16(monkeypatch, layer, lambda x: layer.rectified(x, dropout), x, 0.07)
+
+
+@pytest.mark.parametrize("sizes", [[40, 61, 9] * 4, [601]])
+def test_a_transformer_block_trains_in_bfloat16_as_in_float32(sizes, monkeypatch):
+    block = TransformerBlock(64, SelfAttention(64, 4, landmarks=8)).float()
+    x = torch.randn(sum(sizes), 64).float().requires_grad_()
+    layout = BagLayout.of_sizes(sizes, x.device)
+    assert_near_in_bfloat16(monkeypatch, block, lambda x: block(x, layout) - x, x, 0.03)
+    monkeypatch.setattr(layers, "_HAS_BFLOAT16", False)
+    torch.testing.assert_close(block(x, layout), block.eval()(x, layout))
+
+
+def test_tanh_has_its_own_gradient():
+    assert torch.autograd.gradcheck(layers.Tanh(), torch.randn(9, requires_grad=True))
+
+
+def test_the_mean_cross_entropy_leaves_out_unknown_targets():
+    output = run(network_of("abmil", outputs=2), bags_of([3, 4, 5]))
+    targets = torch.tensor([[1, 0], [torch.nan, 1], [torch.nan] * 2])
+    torch.testing.assert_close(
+        output.mean_cross_entropy(targets), output.cross_entropy(targets).mean()
+    )

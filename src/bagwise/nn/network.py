@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 
 from bagwise.nn.encoders import Encoder
 from bagwise.nn.gp import Gaussian, SparseGP
@@ -67,6 +67,12 @@ class NetworkOutput:
         known = ~targets.isnan()
         signs = torch.where(targets == 1, 1.0, -1.0)
         return -(self.expected(logsigmoid(signs * self.logits)) * known).sum(-1)
+
+    def mean_cross_entropy(self, targets: Tensor) -> Tensor:
+        """`cross_entropy(targets).mean()`, in fewer operations."""
+        weights = self.weights * ~targets.isnan() / targets.shape[0]
+        known = targets.nan_to_num().to(self.logits.dtype).expand_as(self.logits)
+        return binary_cross_entropy_with_logits(self.logits, known, weights, reduction="sum")
 
 
 class Network(nn.Module):

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad, scaled_dot_product_attention
 
-from bagwise.nn.layers import Linear
+from bagwise.nn.layers import MLP, Linear, round_bfloat16
 from bagwise.nn.layout import BagLayout
 from bagwise.nn.pooling import PackedPooling, Pooled
 
 EXACT_UP_TO = 512
 # One more call of the attention kernel takes about as long as this many pairs of instances.
 _PAIRS_PER_CALL = 2000
+_QUICKER_UNFUSED_UP_TO = 96
 
 
 class SelfAttention(nn.Module):
@@ -50,11 +51,14 @@ class SelfAttention(nn.Module):
             q, k = _rotated(q, k)
         if layout.is_traced:
             attended = _either_attention(q, k, v, self.landmarks)
+        elif layout.longest > EXACT_UP_TO and self.training and self.qkv.is_mixed(layout.longest):
+            attended = _nystrom_in_bfloat16(q, k, v, self.landmarks)
         elif layout.longest > EXACT_UP_TO:
             attended = nystrom_attention(q, k, v, self.landmarks)
         else:
             keys = None if layout.mask is None else layout.mask[:, None, None]
-            attended = scaled_dot_product_attention(q, k, v, keys)
+            is_small = self.training and q.is_cpu and layout.longest <= _QUICKER_UNFUSED_UP_TO
+            attended = (_unfused if is_small else scaled_dot_product_attention)(q, k, v, keys)
         return attended.transpose(1, 2).flatten(2)
 
     def of_first(self, x: Tensor, layout: BagLayout) -> tuple[Tensor, Tensor]:
@@ -79,6 +83,14 @@ def _is_quicker_together(layout: BagLayout) -> bool:
     return layout.count * layout.longest**2 <= apart
 
 
+def _unfused(q: Tensor, k: Tensor, v: Tensor, keys: Tensor | None = None) -> Tensor:
+    """`scaled_dot_product_attention` from plain products, which a CPU can train faster."""
+    logits = (q / q.shape[-1] ** 0.5) @ k.mT
+    if keys is not None:
+        logits = logits + keys.to(logits.dtype).log()
+    return logits.softmax(-1) @ v
+
+
 def _rotated(q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
     """Each pair of features turns at its own rate, from one radian per instance downwards."""
     pairs = int(q.shape[-1]) // 2
@@ -98,17 +110,37 @@ def nystrom_attention(q: Tensor, k: Tensor, v: Tensor, landmarks: int) -> Tensor
 
     The landmarks Q̃ and K̃ are the means of equally long runs of instances.
     """
+    q_means, k_means = _landmarks(q, k, landmarks)
+    summaries = _inverse_between(q_means, k_means) @ scaled_dot_product_attention(q_means, k, v)
+    return scaled_dot_product_attention(q, k_means, summaries)
+
+
+def _nystrom_in_bfloat16(q: Tensor, k: Tensor, v: Tensor, landmarks: int) -> Tensor:
+    """`nystrom_attention` for training on a CPU. The pseudo-inverse stays in float32."""
+    size, (q_means, k_means) = q.shape[-2], _landmarks(q, k, landmarks)
+    q, k, v = map(round_bfloat16, (q, k, v))
+    real = torch.arange(k.shape[-2]) < size
+    of_keys = _unfused(q_means.bfloat16(), k, v, real).float()
+    summaries = _inverse_between(q_means, k_means) @ of_keys
+    return _unfused(q, k_means.bfloat16(), summaries.bfloat16())[..., :size, :].float()
+
+
+def _landmarks(q: Tensor, k: Tensor, landmarks: int) -> tuple[Tensor, Tensor]:
     size = q.shape[-2]
     run = torch.arange(size, device=q.device) * landmarks // size
-    members = (run == torch.arange(landmarks, device=q.device)[:, None]).to(q.dtype)
-    members = members / members.sum(-1, keepdim=True).clamp(min=1)
-    q_means, k_means = (
-        (members @ x.transpose(1, 2).flatten(2)).unflatten(-1, (x.shape[1], -1)).transpose(1, 2)
-        for x in (q, k)
-    )
-    between = (q_means @ k_means.mT / q.shape[-1] ** 0.5).softmax(-1)
-    summaries = _pseudo_inverse(between) @ scaled_dot_product_attention(q_means, k, v)
-    return scaled_dot_product_attention(q, k_means, summaries)
+    members = run == torch.arange(landmarks, device=q.device)[:, None]
+    counts = members.sum(-1, keepdim=True).clamp(min=1)
+
+    def means(x: Tensor) -> Tensor:
+        rows = x[0].transpose(0, 1).flatten(1)
+        # Adding by index is quicker, but it is not repeatable on a GPU and cannot be exported.
+        if x.is_cpu and not isinstance(size, Tensor):
+            sums = rows.new_zeros(landmarks, rows.shape[1]).index_add_(0, run, rows)
+        else:
+            sums = members.to(x.dtype) @ rows
+        return (sums / counts).unflatten(1, (x.shape[1], -1)).transpose(0, 1)[None]
+
+    return means(q), means(k)
 
 
 def _either_attention(q: Tensor, k: Tensor, v: Tensor, landmarks: int) -> Tensor:
@@ -120,8 +152,9 @@ def _either_attention(q: Tensor, k: Tensor, v: Tensor, landmarks: int) -> Tensor
     return both.index_select(2, torch.arange(size) + EXACT_UP_TO * (size > EXACT_UP_TO).long())
 
 
-def _pseudo_inverse(a: Tensor) -> Tensor:
-    """Six steps of Razavi et al. 2014, for matrices whose rows sum to 1."""
+def _inverse_between(q_means: Tensor, k_means: Tensor) -> Tensor:
+    """The pseudo-inverse of the landmarks' attention, by six steps of Razavi et al. 2014."""
+    a = (q_means @ k_means.mT / q_means.shape[-1] ** 0.5).softmax(-1)
     z, eye = a.mT / a.sum(-2).max(), torch.eye(a.shape[-1], device=a.device, dtype=a.dtype)
     for _ in range(6):
         az = a @ z
@@ -135,9 +168,7 @@ class TransformerBlock(nn.Module):
     def __init__(self, width: int, attention: SelfAttention) -> None:
         super().__init__()
         self.norm, self.attention = nn.LayerNorm(width), attention
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width), Linear(width, 4 * width), nn.GELU(), Linear(4 * width, width)
-        )
+        self.mlp = MLP(width, 4 * width)
 
     def forward(self, rows: Tensor, layout: BagLayout) -> Tensor:
         rows = rows + self.attention(self.norm(rows), layout)

@@ -152,8 +152,11 @@ class DoubleTierPooling(PackedPooling):
 
     def pool(self, rows: Tensor, layout: BagLayout) -> Pooled:
         x, logits = layout.padded(rows), self.first.logits(rows, layout)
-        keys = layout.masked(torch.rand_like(logits)) if self.training else logits.detach()
-        ranks = keys.argsort(descending=True).argsort()
+        if self.training and layout.count == 1:
+            ranks = torch.randperm(layout.longest, device=x.device)
+        else:
+            keys = layout.masked(torch.rand_like(logits)) if self.training else logits.detach()
+            ranks = keys.argsort(descending=True).argsort()
         count = self.pseudo_bags if layout.is_traced else min(self.pseudo_bags, layout.longest)
         numbers = torch.arange(count, device=x.device)
         filled = numbers < layout.sizes[:, None]

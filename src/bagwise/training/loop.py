@@ -18,6 +18,7 @@ from bagwise.stats.metrics import auc
 from bagwise.training.devices import seed_torch
 from bagwise.training.optimizers import Optimizers
 from bagwise.training.recipes import MicroBatch, Recipe
+from bagwise.utils.allocator import reuse_freed_memory
 from bagwise.utils.parallel import prefetch
 from bagwise.utils.progress import track
 from bagwise.utils.state import State
@@ -40,7 +41,7 @@ class Validation(NamedTuple):
 
 @dataclass
 class Progress:
-    """The best weights so far, their validation logits, and a row of figures for each epoch."""
+    """The weights to keep so far, their validation logits, and a row of figures for each epoch."""
 
     weights: Weights = field(default_factory=dict)
     held_out: np.ndarray | None = None
@@ -74,9 +75,11 @@ class EpochLoop:
         self.network, self.recipe, self.validation = network, recipe, validation
         self.fabric, self.seed = fabric, seed
         self.progress = Progress()
-        _keep_freed_memory()
+        reuse_freed_memory()
         recipe.setup(network)
-        self.objective = fabric.setup_module(_Objective(network, recipe))
+        self.shared = None
+        if fabric.world_size > 1:
+            self.shared = fabric.setup_module(_Objective(network, recipe))
         self.optimizers = Optimizers(
             network, recipe.learning_rate, recipe.weight_decay, muon=recipe.muon
         )
@@ -89,7 +92,7 @@ class EpochLoop:
             raise BagwiseError("Training diverged. Lower it with --set learning_rate=VALUE.")
         self._validate(row)
         stale = recipe.patience is not None and epoch - progress.best_epoch >= recipe.patience
-        progress.finished = stale or epoch == recipe.epochs
+        progress.finished = (stale and epoch >= recipe.min_epochs) or epoch == recipe.epochs
 
     def _train_epoch(self, epoch: int) -> float:
         fabric, recipe = self.fabric, self.recipe
@@ -107,10 +110,7 @@ class EpochLoop:
         for number, step in enumerate(track(steps, "Steps")):
             for micro in step:
                 seed_torch(micro.seed, fabric.device)
-                with fabric.no_backward_sync(self.objective, enabled=micro is not step[-1]):
-                    loss = self.objective(next(batches)) * (micro.weight * fabric.world_size)
-                    fabric.backward(loss)
-                total += loss.detach()
+                total += self._backward(next(batches), micro.weight, is_last=micro is step[-1])
             done = (epoch + (number + 0.5) / len(steps)) / recipe.epochs
             self.optimizers.step(recipe.schedule(done))
         if fabric.world_size > 1:
@@ -118,6 +118,19 @@ class EpochLoop:
             for buffer in self.network.buffers():
                 torch.distributed.broadcast(buffer, src=0)
         return float(torch.as_tensor(fabric.all_reduce(total))) / len(steps)
+
+    def _backward(self, batch: Any, weight: float, *, is_last: bool) -> Tensor:
+        """Add a micro-batch's gradients to the step's, and give its weighted loss."""
+        if self.shared is None:
+            # Fabric's wrappers would take a tenth of a small step.
+            loss = self.recipe.loss(self.network, batch)
+            loss = loss if weight == 1 else loss * weight
+            loss.backward()
+        else:
+            with self.fabric.no_backward_sync(self.shared, enabled=not is_last):
+                loss = self.shared(batch) * (weight * self.fabric.world_size)
+                self.fabric.backward(loss)
+        return loss.detach()
 
     def _validate(self, row: dict[str, Any]) -> None:
         """Add the validation metrics to the epoch's row, and keep the weights if they are best."""
@@ -130,12 +143,14 @@ class EpochLoop:
             metrics = _loss_and_auc(logits, self.validation.targets)
             row["validation_loss"], row["validation_auc"] = metrics
         progress.history.append(row)
+        is_best = True
         if stops_early and progress.weights:
             best = progress.history[progress.best_epoch - 1]
-            if _monitored(row, recipe.monitor) >= _monitored(best, recipe.monitor):
-                return
-        progress.weights, progress.held_out = weights_of(self.network), logits
-        progress.best_epoch = row["epoch"]
+            is_best = not _monitored(row, recipe.monitor) >= _monitored(best, recipe.monitor)
+        if is_best:
+            progress.best_epoch = row["epoch"]
+        if is_best or row["epoch"] <= recipe.min_epochs:
+            progress.weights, progress.held_out = weights_of(self.network), logits
 
     def _validation_logits(self, validation: Validation) -> np.ndarray:
         fabric = self.fabric
@@ -159,14 +174,6 @@ class EpochLoop:
         """Go on from an unfinished `state`, whose weights the network was made with."""
         self.optimizers.restore(state["moments"])
         self.progress = Progress(**state["progress"])
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands freed blocks back to the system until it has seen a larger one freed.
-
-    Each step would then fault its memory in again, which can take as long as the step's arithmetic.
-    """
-    np.empty(31 * 2**20, np.uint8)
 
 
 def _loaded(

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Generic, Literal, NamedTuple, TypeVar
 
@@ -58,6 +58,7 @@ class Recipe(ABC, Generic[Batch]):
         kl_weight: α in (1 − α)·CE + α·KL; None for the ELBO.
         patience: Epochs without a better `monitor` before stopping; None to go to the end and
             keep the last weights.
+        min_epochs: Early stopping neither stops before this epoch, nor goes back beyond it.
         monitor: The validation metric that early stopping watches.
         muon: Update convolutions by Muon, which needs far fewer steps than AdamW.
     """
@@ -68,6 +69,7 @@ class Recipe(ABC, Generic[Batch]):
     weight_decay: float
     kl_weight: float | None = None
     patience: int | None = None
+    min_epochs: int = 1
     monitor: Literal["loss", "auc"] = "loss"
     muon: bool = False
 
@@ -133,11 +135,11 @@ class Recipe(ABC, Generic[Batch]):
 
     def bag_loss(self, network: Network, output: NetworkOutput, targets: Tensor) -> Tensor:
         """The negative ELBO per bag, mean CE + KL / bags; or (1 − α)·CE + α·KL."""
-        cross_entropy = output.cross_entropy(targets).mean()
+        cross_entropy = output.mean_cross_entropy(targets)
         if output.pooling_loss:
             cross_entropy = cross_entropy + output.pooling_loss(targets)
         if self.kl_weight is None:
-            return cross_entropy + network.kl() / len(self.data)
+            return cross_entropy + network.kl() / len(self.data) if network.gps else cross_entropy
         return (1 - self.kl_weight) * cross_entropy + self.kl_weight * network.kl()
 
 
@@ -155,16 +157,20 @@ class WholeBagRecipe(Recipe[BagBatch]):
     max_instances: int | None = None
     augmentation: Set[str] = frozenset()
     penalty: Callable[[NetworkOutput], Tensor | float] | None = None
-    _is_standardised: bool = field(default=False, init=False)
+    _standardised_as: torch.dtype | None = field(default=None, init=False)
 
     def setup(self, network: Network) -> None:
         """Features in memory are standardised once, in place of at every step."""
         encoder, bags = network.encoder, self.data.bags
         in_place = isinstance(bags, Bags) and network.transform is np.asarray
         if in_place and isinstance(encoder, FeatureEncoder) and encoder.mean.is_cpu:
-            instances = torch.from_numpy(self.data.features.instances)
-            encoder.standardised(instances, out=instances)
-            self._is_standardised = True
+            ready = encoder.for_training(
+                torch.from_numpy(self.data.features.instances), in_place=True
+            )
+            # NumPy has no bfloat16, so it holds those values' bits.
+            stored = ready.view(torch.int16) if ready.dtype == torch.bfloat16 else ready
+            self.data = replace(self.data, bags=Bags(stored.numpy(), self.data.features.offsets))
+            self._standardised_as = ready.dtype
 
     def plan_epoch(
         self, network: Network, epoch: int, rng: np.random.Generator, processes: int
@@ -199,7 +205,7 @@ class WholeBagRecipe(Recipe[BagBatch]):
             loaded = (bag[sample] for bag, sample in zip(loaded, samples, strict=True))
             labelled = list(map(InstanceTargets.take, labelled, samples))
         arrays = list(loaded)
-        is_own_copy = (self.reads_files or self._is_standardised) and len(arrays) == 1
+        is_own_copy = (self.reads_files or self._standardised_as) and len(arrays) == 1
         return BagBatch(
             torch.from_numpy(arrays[0] if is_own_copy else np.concatenate(arrays)),
             [len(bag) for bag in arrays],
@@ -208,12 +214,17 @@ class WholeBagRecipe(Recipe[BagBatch]):
         )
 
     def loss(self, network: Network, batch: BagBatch) -> Tensor:
-        instances, encoder = augment(batch.instances, self.augmentation), network.encoder
-        if self._is_standardised and isinstance(encoder, FeatureEncoder):
-            features = encoder.of_standardised(instances).features
+        instances, encoder = batch.instances, network.encoder
+        if not isinstance(encoder, FeatureEncoder):
+            features = encoder(augment(instances, self.augmentation)).features
+        elif self._standardised_as:
+            features = encoder.of_standardised(instances.view(self._standardised_as)).features
         else:
             features = encoder(instances).features
         output = network.pool(features, batch.sizes)
         loss = self.bag_loss(network, output, batch.targets)
-        loss = loss + self.instance_loss(network, features, batch)
-        return loss + self.penalty(output) if self.penalty else loss
+        penalty = self.penalty(output) if self.penalty else 0.0
+        for term in (self.instance_loss(network, features, batch), penalty):
+            if isinstance(term, Tensor):
+                loss = loss + term
+        return loss

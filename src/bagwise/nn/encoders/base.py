@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from bagwise.nn.dropout import Dropout
 from bagwise.nn.layers import Linear
 
+_USUAL_BATCH_ROWS = 64
+_VALUES_IN_CACHE = 2**17
+
 
 class Encoded(NamedTuple):
     """`features` is `(instances, width)`; `maps` is `(instances, outputs, *pixels)` logits."""
@@ -49,11 +52,21 @@ class FeatureEncoder(Encoder):
         self.scale.copy_(torch.where(deviation > 1e-6 * mean.abs() + 1e-20, 1 / deviation, 1.0))
 
     def forward(self, x: Tensor) -> Encoded:
-        return self.of_standardised(self.standardised(x))
+        return self.of_standardised(self.for_training(x) if self.training else self.standardised(x))
 
     def standardised(self, x: Tensor, *, out: Tensor | None = None) -> Tensor:
         # A feature that was almost constant in training can lie hundreds of deviations out.
         return torch.sub(x, self.mean, out=out).mul_(self.scale).clamp_(-5, 5)
 
+    def for_training(self, x: Tensor, *, in_place: bool = False) -> Tensor:
+        """`standardised`, and in bfloat16 if the hidden layer would take a usual batch in it."""
+        if x.requires_grad or not (self.hidden and self.hidden.is_mixed(_USUAL_BATCH_ROWS)):
+            return self.standardised(x, out=x if in_place else None)
+        rounded, rows = torch.empty_like(x, dtype=torch.bfloat16), _VALUES_IN_CACHE // x.shape[1]
+        for some, place in zip(x.split(rows or 1), rounded.split(rows or 1), strict=True):
+            place.copy_(self.standardised(some))
+        return rounded
+
     def of_standardised(self, x: Tensor) -> Encoded:
-        return Encoded(self.dropout(x if self.hidden is None else self.hidden(x).relu()))
+        hidden, dropout = self.hidden, self.dropout
+        return Encoded(dropout(x) if hidden is None else hidden.rectified(x, dropout))
