@@ -17,6 +17,7 @@ from bagwise.models import MODELS
 from tests.support.centroid import planted_bags
 
 QUICK = {"epochs": 8, "learning_rate": 0.02, "inducing_points": 8, "trees": 12, "rounds": 3}
+QUICK["members"] = 1
 # Its training paints bleeds into head CT, so its own tests give it scans.
 FOR_SCANS_ONLY = {"bleed-net"}
 

@@ -67,7 +67,8 @@ def test_a_scan_without_a_brain_is_indeterminate_whatever_its_score():
 @pytest.mark.parametrize("name", [name for name in FOR_SCANS if name != "bleed-net"])
 def test_which_models_lose_a_finding_among_five_times_the_normal_instances(name):
     bags, y, marks = planted_bags(60, shift=8.0)
-    model = unfitted(name, {"epochs": 12, "learning_rate": 0.02, "inducing_points": 8}).fit(bags, y)
+    quick = {"epochs": 12, "min_epochs": 1, "members": 1, "learning_rate": 0.02}
+    model = unfitted(name, quick | {"inducing_points": 8}).fit(bags, y)
     normal = np.concatenate(bags)[np.concatenate(marks) == 0]
     found = [bag for bag, label in zip(bags[1::2], model.predict(bags[1::2]), strict=True) if label]
     kept = model.predict([np.concatenate([bag, normal[: 5 * len(bag)]]) for bag in found]).mean()

@@ -74,7 +74,9 @@ def test_marks_on_a_quarter_of_the_scans_help():
     def aucs(seed, marked):
         bags, y, marks = faint_bags(100, seed)
         some = [np.where(mark, 1, NAN) for mark in marks[:25]] + [None] * 75
-        model = make_model("att-mil", epochs=30).fit(bags, y, slice_labels=some if marked else None)
+        model = make_model("att-mil", epochs=30, members=1).fit(
+            bags, y, slice_labels=some if marked else None
+        )
         new = model.explain_all(new_bags)
         by_slice = roc_auc_score(np.ravel(new_marks), np.ravel([one.scores for one in new]))
         return roc_auc_score(new_y, new.probability), by_slice
@@ -85,7 +87,9 @@ def test_marks_on_a_quarter_of_the_scans_help():
 
 def test_the_slice_labels_of_validation_bags_change_nothing():
     def fitted(marks):
-        return make_model("att-mil", epochs=3, max_instances=4).fit(BAGS, Y, slice_labels=marks)
+        return make_model("att-mil", epochs=3, members=1, max_instances=4).fit(
+            BAGS, Y, slice_labels=marks
+        )
 
     model = fitted(MARKS)
     held = ~np.isnan(model.held_out_[:, 0])

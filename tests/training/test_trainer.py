@@ -10,6 +10,7 @@ import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
 from bagwise import BagwiseError, load_model, make_model
+from bagwise.models.neural import staged
 from bagwise.models.neural.inference import infer
 from bagwise.nn.encoders import FeatureEncoder
 from bagwise.nn.network import Network, Stages
@@ -34,7 +35,9 @@ def checkpoints(tmp_path, monkeypatch):
 
 def small(name="gp-att", **settings):
     points = {"inducing_points": 6} if "gp" in name else {}
-    return make_model(name, **{"epochs": 3, "width": 8} | points | settings)
+    return make_model(
+        name, **{"epochs": 3, "width": 8, "members": 1, "min_epochs": 1} | points | settings
+    )
 
 
 def test_the_seed_alone_decides_even_beside_other_threads():
@@ -70,6 +73,28 @@ def test_stops_early_and_keeps_the_best_epoch(stop_on):
     probabilities = model.predict_proba([bags[bag] for bag in held])[:, 1]
     assert log_loss(y[held], probabilities) == pytest.approx(best["validation_loss"], abs=1e-5)
     assert roc_auc_score(y[held], probabilities) == pytest.approx(best["validation_auc"])
+
+
+def test_no_epoch_before_the_least_is_kept_or_is_the_last():
+    bags, y, _ = planted_bags(28, shift=0.0)
+    model = small("att-mil", epochs=200, patience=2, min_epochs=15, learning_rate=0.05).fit(bags, y)
+    losses = [row["validation_loss"] for row in model.history_]
+    assert np.argmin(losses) < 12
+    assert len(losses) == 15
+    held = np.flatnonzero(~np.isnan(model.held_out_[:, 0]))
+    probabilities = model.predict_proba([bags[bag] for bag in held])[:, 1]
+    assert log_loss(y[held], probabilities) == pytest.approx(losses[-1], abs=1e-4)
+
+
+@pytest.mark.parametrize("past", [None, "_SMALL_COHORT_BAGS", "_SMALL_COHORT_INSTANCES"])
+def test_a_small_cohort_gets_four_networks_that_hold_out_every_bag(past, monkeypatch):
+    if past:
+        monkeypatch.setattr(staged, past, 27)
+    bags, y, _ = planted_bags(28, shift=0.0)
+    model = make_model("att-mil", width=8, patience=1, learning_rate=0.05).fit(bags, y)
+    epochs = np.bincount([row["member"] for row in model.history_])
+    assert (len(epochs), epochs.min() >= 20) == ((1, False) if past else (4, True))
+    assert np.isfinite(model.held_out_).sum() == (7 if past else 28)
 
 
 def test_held_out_bags_teach_nothing():

@@ -82,7 +82,7 @@ def test_flags_outrank_set_which_outranks_the_config(cli, here):
     status, out, _ = cli(*ON_BAGS, *flags, "--target-sensitivity", 0.8)
     model = load_model("model")
     assert (status, model.name, model.k, model.dropout) == (0, "top-k", 5, 0.1)
-    assert (model.width, model.random_state, len(model.history_)) == (6, 0, 2)
+    assert (model.width, model.random_state, model.history_[-1]["epoch"]) == (6, 0, 2)
     assert f"Threshold: {model.threshold_:.3g}" in out
 
 
@@ -141,7 +141,7 @@ def test_training_is_not_lost_when_the_model_cannot_be_written(cli, here, monkey
         assert cli(*ON_BAGS, *SMALL)[0] == 2
     with watched_epochs() as begun:
         assert (cli(*ON_BAGS, *SMALL)[0], begun) == (0, [])
-    assert len(load_model("model").history_) == 3
+    assert len(load_model("model").history_) == 4 * 3
     assert not list((here / "cache/checkpoints").iterdir())
 
 

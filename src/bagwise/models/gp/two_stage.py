@@ -1,7 +1,7 @@
 """The two-stage strategy: attention MIL for the features, then a GP on them."""
 
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, cast
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from bagwise.models.neural.staged import StagedClassifier
 from bagwise.models.prediction import ModelOutput
 from bagwise.models.registry import make_model
 from bagwise.models.settings import Count
+from bagwise.models.warm_start import initial_model, initial_path
 from bagwise.nn.network import Stages
 from bagwise.tasks.base import Task
 from bagwise.utils.progress import track
@@ -27,6 +28,8 @@ class _FirstStage(AttentionSettings, StagedClassifier):
     """Attention MIL with a narrow layer, whose output is what the GP receives."""
 
     name = "2ss"
+    # The class of the whole model, which may be a user's. An annotation would make it a setting.
+    _part_of = cast("type[TwoStage] | None", None)
 
     gp_width: Count = 8
 
@@ -35,8 +38,12 @@ class _FirstStage(AttentionSettings, StagedClassifier):
         head = nn.Linear(narrow, outputs)
         return Stages(self._attention(narrow), [nn.Linear(width, narrow)], head=head)
 
+    def _member_count(self) -> int:
+        return 1
+
     def _initial_model(self) -> "_FirstStage | None":
-        source = super()._initial_model()
+        path = initial_path(self.init)
+        source = initial_model(path, self._part_of or TwoStage) if path else None
         return source.first_stage_ if isinstance(source, TwoStage) else None
 
     @torch.no_grad()
@@ -75,7 +82,9 @@ class TwoStage(AttentionSettings, WholeBagSettings, TrainingSettings, BagClassif
 
     def _new_first_stage(self) -> _FirstStage:
         shared = _FirstStage().get_params().keys()
-        return _FirstStage(**{k: v for k, v in self.checked_params().items() if k in shared})
+        stage = _FirstStage(**{k: v for k, v in self.checked_params().items() if k in shared})
+        stage._part_of = type(self)
+        return stage
 
     def _new_gp(self) -> BagClassifier:
         settings: dict[str, float] = {"random_state": self.random_state}

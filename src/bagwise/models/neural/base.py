@@ -37,7 +37,7 @@ class NeuralClassifier(TrainingSettings, BagClassifier):
 
     Args:
         members: Networks in the ensemble. Each holds out another part of the patients. Unset, there
-            is one, or four with the encoder "bleed-net".
+            are four for a small cohort of feature bags or with the encoder "bleed-net", else one.
     """
 
     takes_images = True

@@ -65,11 +65,13 @@ class WholeBagSettings(Settings):
         batch_size: Bags per step. Unset, 4 of images or 16 of features.
         patience: Epochs without a better validation score before training stops.
         stop_on: That score: the validation "loss", or its "auc" as in the paper.
+        min_epochs: No earlier epoch's weights are kept. Unset, 20 for a small cohort of feature
+            bags, and else 1.
         max_instances: Train on a random sample of this many instances per bag.
         augment: Apply the task's random flips and jitter. Unset, all but the paper's CNN do.
     """
 
-    not_inherited: ClassVar[set[str]] = {"encoder_weights", "patience", "batch_size"}
+    not_inherited: ClassVar[set[str]] = {"encoder_weights", "patience", "min_epochs", "batch_size"}
 
     encoder: Annotated[str, Field(pattern=r"^(paper|small|texture|density|timm/.+)$")] | None = None
     encoder_weights: str | None = None
@@ -79,6 +81,7 @@ class WholeBagSettings(Settings):
     batch_size: Count | None = None
     patience: Count = 8
     stop_on: Literal["loss", "auc"] = "loss"
+    min_epochs: Count | None = None
     max_instances: Count | None = None
     augment: bool | None = None
 

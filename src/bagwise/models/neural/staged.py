@@ -18,6 +18,12 @@ from bagwise.nn.weights import Weights, load_weights, weights_of
 from bagwise.training.devices import inference_device, private_rng, resolve
 from bagwise.training.recipes import Recipe, WholeBagRecipe
 
+# A quarter of so few bags is too noisy to choose an epoch or to calibrate on, and too much to lose.
+_SMALL_COHORT_BAGS = 400
+# Beyond this, several networks and more epochs would take minutes.
+_SMALL_COHORT_INSTANCES = 50_000
+_SMALL_COHORT_MEMBERS, _SMALL_COHORT_EPOCHS = 4, 20
+
 
 class StagedClassifier(WholeBagSettings, NeuralClassifier):
     """A subclass implements `_stages`: what follows the encoder.
@@ -31,6 +37,7 @@ class StagedClassifier(WholeBagSettings, NeuralClassifier):
 
     # A frozen encoder comes first, since the networks are built for its width.
     stored: ClassVar = {"frozen_weights_": dict, **NeuralClassifier.stored}
+    _is_small_cohort = False
 
     @abstractmethod
     def _stages(self, width: int, outputs: int) -> Stages:
@@ -51,6 +58,21 @@ class StagedClassifier(WholeBagSettings, NeuralClassifier):
     def _encoders(self) -> EncoderFactory:
         return EncoderFactory(self, self.instance_shape_, self.task_)
 
+    def _fit(self, data: Dataset) -> np.ndarray:
+        self._is_small_cohort = (
+            len(self.instance_shape_) == 1
+            and bool(self.validation_fraction or data.validation is not None)
+            and len(data) <= _SMALL_COHORT_BAGS
+            and data.bags.sizes.sum() <= _SMALL_COHORT_INSTANCES
+        )
+        return super()._fit(data)
+
+    def _member_count(self) -> int:
+        if self.members or not self._is_small_cohort:
+            return super()._member_count()
+        source = self._initial_model()
+        return len(source.networks_) if source else _SMALL_COHORT_MEMBERS
+
     def _build_network(self, outputs: int, member: int) -> Network:
         encoders = self._encoders
         if rule := self._pixel_pooling(outputs):
@@ -69,6 +91,7 @@ class StagedClassifier(WholeBagSettings, NeuralClassifier):
         kind = self._encoders.kind
         of_images = kind not in ("features", "frozen")
         augments = of_images and (kind != "paper" if self.augment is None else self.augment)
+        waits = self._is_small_cohort and not self._initial_model()
         return WholeBagRecipe(
             data=data,
             epochs=self.epochs or 100,
@@ -76,6 +99,7 @@ class StagedClassifier(WholeBagSettings, NeuralClassifier):
             weight_decay=self.weight_decay,
             kl_weight=self._kl_weight(),
             patience=self.patience,
+            min_epochs=self.min_epochs or (_SMALL_COHORT_EPOCHS if waits else 1),
             monitor=self.stop_on,
             batch_size=self.batch_size or (4 if of_images else 16),
             max_instances=self.max_instances,
