@@ -10,7 +10,7 @@ from torch import nn
 
 from bagwise import BagwiseError, load_model, make_model
 from bagwise.experiments.grid import ModelSpec, expand
-from bagwise.models import VGPMIL, CustomNetwork, MaxMIL
+from bagwise.models import VGPMIL, CustomNetwork, MaxMIL, TwoStage
 from bagwise.models.registry import model_class
 from bagwise.nn.pooling import AttentionPooling
 from bagwise.utils.parallel import parallel_map
@@ -122,6 +122,20 @@ def test_a_warm_start_from_its_own_file_or_from_its_parents(tmp_path):
         tuned = kind(init=path, learning_rate=1e-9, **QUICK).fit(BAGS, Y)
         name = "encoder.module.0.weight" if kind is Narrow else "encoder.hidden.weight"
         np.testing.assert_allclose(tuned.weights_[0][name], first.weights_[0][name], atol=1e-6)
+
+
+class OwnTwoStage(TwoStage):
+    pass
+
+
+@pytest.mark.parametrize("source", [TwoStage, OwnTwoStage])
+def test_a_subclass_of_two_stages_starts_from_its_own_file_or_its_parents(source, tmp_path):
+    quick, path = {"epochs": 2, "inducing_points": 8}, str(tmp_path / "first")
+    first = source(**quick).fit(BAGS, Y)
+    first.save(path)
+    tuned = OwnTwoStage(init=path, learning_rate=1e-9, random_state=1, **quick).fit(BAGS, Y)
+    ours, theirs = (one.first_stage_.weights_[0]["encoder.hidden.weight"] for one in (tuned, first))
+    np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
 def test_loading_imports_nothing_that_the_file_names(module, tmp_path, cli):
