@@ -1,6 +1,8 @@
 """From slides, or from their features in other tools' folders, to scores on the tissue."""
 
 import json
+import re
+import shutil
 
 import h5py
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from PIL import Image
 
 from bagwise import BagwiseError, make_model, read_bags, read_slides
+from bagwise.experiments import runs
 from bagwise.io.features import folder
 from bagwise.models.neural.slide_encoder import SlideEncoder
 from bagwise.reports.geojson import geojson_names
@@ -17,6 +20,7 @@ from bagwise.reports.views import read_view
 from bagwise.synthetic.slides import draw_slide
 from bagwise.tasks.tiles import painted, tissue_share
 from bagwise.workflows.check import check
+from bagwise.workflows.compare import compare
 from bagwise.workflows.embed import embed
 from bagwise.workflows.options import Columns
 from bagwise.workflows.predict import predict
@@ -24,6 +28,7 @@ from bagwise.workflows.train import train
 from tests.support.feature_folders import TILE, slide_bags, write_clam, write_sheet, write_trident
 
 SLIDES = slide_bags(16)
+TUMOR = Columns(positive="tumor_tissue")
 SMALL_TILES = {"tile_size": 64, "image_size": 32}
 
 
@@ -75,6 +80,55 @@ def test_from_another_tools_folder_to_qupath(tmp_path, monkeypatch, write, room)
     assert predict(trained.model, root, tmp_path / "out").resumed == 15
     left = {path.stem for path in (tmp_path / "out/geojson").iterdir()}
     assert left == set(SLIDES) - {"slide_3"} | {"mine"}
+
+
+def test_compare_keeps_the_scores_of_bags_on_disk_on_disk(tmp_path, monkeypatch):
+    root, sheet = write_clam(tmp_path / "job", SLIDES), write_sheet(tmp_path / "sheet.csv", SLIDES)
+    monkeypatch.setattr(runs, "_BAGS_ON_DISK_AT_ONCE", 3)
+
+    def compared(output):
+        design = {"models": ["att-mil"], "settings": {"epochs": 1, "members": 1}, "folds": 2}
+        return compare(root, labels=sheet, columns=TUMOR, output=tmp_path / output, **design)
+
+    compared("memory")
+    monkeypatch.setattr(folder, "MOST_BYTES_IN_MEMORY", 0)
+    assert compared("disk").kept == 0
+    next((tmp_path / "disk/runs").glob("*-0-*")).write_bytes(b"damaged")
+    again = compared("disk")
+    assert again.kept == 1
+    name = "predictions/att-mil/repeat-1/slices.csv"
+    tables = [pd.read_csv(tmp_path / place / name) for place in ("memory", "disk")]
+    pd.testing.assert_frame_equal(*tables, atol=1e-5)
+    answers = again.test_sets[0].results[0].repeats[0].answers
+    assert not {"scores", "attention", "coordinates", "tiles"} & vars(answers[0]).keys()
+    np.testing.assert_allclose(np.concatenate([one.scores for one in answers]), tables[1].score)
+    moved = answers[0].without_pictures()
+    shutil.rmtree(tmp_path / "disk")
+    np.testing.assert_array_equal(moved.tiles.corners, SLIDES["slide_0"][1])
+    with pytest.raises(BagwiseError, match="Compare again"):
+        answers[1].to_frame()
+
+
+def test_evaluate_and_errors_speak_of_slides_and_tiles(tmp_path, cli):
+    root, sheet = write_clam(tmp_path / "job", SLIDES), write_sheet(tmp_path / "sheet.csv", SLIDES)
+    quick = {"model": "att-mil", "settings": {"epochs": 1, "members": 1}, "columns": TUMOR}
+    predict(train(root, tmp_path / "m", labels=sheet, **quick).model, root, tmp_path / "out")
+    marks = pd.DataFrame({"scan": "slide_1", "slice": range(21), "label": [1] * 4 + [0] * 17})
+    marks.to_csv(tmp_path / "marks.csv", index=False)
+    table, scores = tmp_path / "out/predictions.csv", tmp_path / "scores"
+    labelled = ("--labels", sheet, "--positive", "tumor_tissue", "-o", scores)
+    status, said, warned = cli(
+        "evaluate", table, *labelled, "--slice-labels", tmp_path / "marks.csv"
+    )
+    assert (status, "16 slides" in said, "Tile AUC" in said) == (0, True, True)
+    page = (scores / "report.html").read_text().partition("<body")[2]
+    shown = [said, warned, re.sub(r"<[^>]*>", " ", page), (scores / "metrics.md").read_text()]
+    assert not re.findall(r"(?i).{0,30}\b(?:scan|slice)s?\b.{0,30}", " ".join(shown))
+
+    one_class = tmp_path / "old scans.csv"
+    one_class.write_text("slide_id,label\n" + "\n".join(f"{name},1" for name in SLIDES))
+    with pytest.raises(BagwiseError, match=r"old scans\.csv: .* no usable slide has 0"):
+        train(root, tmp_path / "other", labels=one_class)
 
 
 def test_the_heat_map_shows_one_tile_among_many_at_its_place(tmp_path):

@@ -56,14 +56,17 @@ def evaluate(
         prevalence=prevalence,
         columns=columns,
     )
+    worded = result.nouns.worded
     say(
-        "Scored {scored:,} scans; {refused:,} refused, {unlabelled:,} unlabelled, "
-        "{indeterminate:,} indeterminate.".format_map(result.counts)
+        worded(
+            "Scored {scored:,} scans; {refused:,} refused, {unlabelled:,} unlabelled, "
+            "{indeterminate:,} indeterminate."
+        ).format_map(result.counts)
     )
     say(f"Labels: {', '.join(result.label_names)}.")
     if result.indeterminate:
-        say("An indeterminate scan counts against both sensitivity and specificity.")
-    say(f"Scans are classified by {result.decision}.\n")
+        say(worded("An indeterminate scan counts against both sensitivity and specificity."))
+    say(f"{worded('Scans')} are classified by {result.decision}.\n")
     say_table(result.metric_table)
     if result.others:
         say_table(result.test_table)

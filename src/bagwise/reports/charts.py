@@ -85,9 +85,9 @@ def decision_chart(assessments: Mapping[str, Assessment]) -> Chart:
 
 
 @styled
-def error_chart(curve: Curve) -> Chart:
+def error_chart(curve: Curve, noun: str = "Scans") -> Chart:
     """From a tenth of the scans on: the rate among fewer is mostly noise."""
-    axes = new_axes("Scans kept, the most certain first", "Errors among them")
+    axes = new_axes(f"{noun} kept, the most certain first", "Errors among them")
     kept, errors = (values[curve.x >= 0.1] for values in curve)
     axes.plot(kept, errors, clip_on=False)
     _guide(axes, [0, 1], [errors[-1], errors[-1]])
@@ -99,13 +99,15 @@ def error_chart(curve: Curve) -> Chart:
 
 
 @styled
-def slice_histogram(values: np.ndarray, positive: np.ndarray, label: str) -> Chart:
+def slice_histogram(
+    values: np.ndarray, positive: np.ndarray, label: str, noun: str = "slices"
+) -> Chart:
     """The values of negative and of positive slices, each as shares of its own kind."""
-    axes = new_axes(label, "Share of slices")
+    axes = new_axes(label, f"Share of {noun}")
     highest = np.quantile(values, 0.995)
     edges = np.histogram_bin_edges(np.minimum(values, highest), 25)
     shapes = {}
-    kinds = [("Negative slices", ~positive, NEGATIVE), ("Positive slices", positive, POSITIVE)]
+    kinds = [(f"Negative {noun}", ~positive, NEGATIVE), (f"Positive {noun}", positive, POSITIVE)]
     for name, chosen, colour in kinds:
         shares = np.histogram(np.minimum(values[chosen], highest), edges)[0] / max(1, chosen.sum())
         axes.stairs(shares, edges, fill=True, color=colour, alpha=0.18)

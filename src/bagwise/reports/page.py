@@ -3,20 +3,33 @@
 import base64
 import hashlib
 import math
+from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 import jinja2
+from jinja2.ext import Extension
+from jinja2.lexer import Token, TokenStream
 from markupsafe import Markup
 
 from bagwise.utils.files import PathLike, atomic_path
 from bagwise.utils.text import counted
 from bagwise.version import __version__
 
+if TYPE_CHECKING:
+    from bagwise.tasks.registry import Nouns
 
-def write_page(path: PathLike, template: str, **context: object) -> None:
-    """Render `templates/<template>`. Text is escaped, and iterators are streamed to the file."""
-    page = _environment().get_template(template).generate(context)
+
+def write_page(
+    path: PathLike, template: str, nouns: "Nouns | None" = None, /, **context: object
+) -> None:
+    """Render `templates/<template>`. Text is escaped, and iterators are streamed to the file.
+
+    Args:
+        nouns: For the template's own words. The values in `context` stay as they are.
+    """
+    page = _environment(nouns).get_template(template).generate(context)
     with (
         atomic_path(path) as partial,
         partial.open("w", encoding="utf-8", errors="replace", newline="\n") as file,
@@ -34,10 +47,21 @@ def number(value: float | None, digits: int = 3) -> str:
     return "–" if value is None or math.isnan(value) else f"{value:.{digits}f}"
 
 
+def _rewording(nouns: "Nouns") -> type[Extension]:
+    class Rewording(Extension):
+        def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+            for token in stream:
+                is_text = token.type in ("data", "string")
+                yield token._replace(value=nouns.worded(token.value)) if is_text else token
+
+    return Rewording
+
+
 @cache
-def _environment() -> jinja2.Environment:
+def _environment(nouns: "Nouns | None" = None) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bagwise.reports"),
+        extensions=[_rewording(nouns)] if nouns else [],
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

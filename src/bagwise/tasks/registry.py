@@ -18,7 +18,8 @@ _BUILT_IN = {
     "femur": "femur.task",
 }
 DEFAULT_TASK = "ct"
-_SCAN = re.compile(r"(?<![^ ])([Ss])can(?=s?[.,:]?(?:$| (?!\d)))")
+_SCAN = re.compile(r"(?<![^\s>])([Ss])can(?=(?:s|'s)?[.,:;]?(?:$|[<\n]| (?!\d)))")
+_SLICE = re.compile(r"(?:(?<![^\s>])|(?<=Top-))([Ss])lice(?=(?:s|'s)?[.,:;]?(?:$|[<\s]))")
 
 
 def task_names() -> list[str]:
@@ -41,9 +42,10 @@ class Nouns(NamedTuple):
     picture: str
 
     def worded(self, sentence: str) -> str:
-        """A note from code that knows no task, with slides called slides. IDs stay as they are."""
+        """Text from code that knows no task, with slides and tiles called so. IDs stay."""
         if self.scan != "slide":
             return sentence
+        sentence = _SLICE.sub(lambda word: "Tile" if word[1] == "S" else "tile", sentence)
         return _SCAN.sub(lambda word: f"{word[1]}lide", sentence)
 
 

@@ -30,11 +30,13 @@ from bagwise.workflows.inputs.held_out import calibration_split, training_side
 from bagwise.workflows.inputs.model_columns import columns_for_model
 from bagwise.workflows.inputs.sheets import read_labelled
 from bagwise.workflows.inputs.training_data import usable_labels
+from bagwise.workflows.inputs.wording import with_worded_errors
 from bagwise.workflows.options import Columns, Reading
 from bagwise.workflows.results.predictor import Predictor
 from bagwise.workflows.train import model_destination
 
 
+@with_worded_errors
 def calibrate(
     model: BagClassifier | PathLike,
     data: PathLike,

@@ -30,6 +30,7 @@ from bagwise.workflows.destination import REPORT, Destination
 from bagwise.workflows.inputs.data import ScansOrBags, identities_of, unread
 from bagwise.workflows.inputs.patients import patient_notes, patients_of_all
 from bagwise.workflows.inputs.sheets import read_labelled
+from bagwise.workflows.inputs.wording import with_worded_errors
 from bagwise.workflows.options import Columns, Reading
 from bagwise.workflows.results.folder import RUN
 
@@ -53,6 +54,7 @@ class _Inspection(NamedTuple):
     untrainable: str | None = None
 
 
+@with_worded_errors
 def check(
     data: PathLike,
     folder: PathLike,

@@ -38,11 +38,13 @@ from bagwise.workflows.inputs.config import ComparisonConfig
 from bagwise.workflows.inputs.data import feature_names_of, slice_maps_of
 from bagwise.workflows.inputs.held_out import with_split_file
 from bagwise.workflows.inputs.training_data import read_training_data
+from bagwise.workflows.inputs.wording import with_worded_errors
 from bagwise.workflows.options import Columns, Reading
 
 RUNS = "runs"
 
 
+@with_worded_errors
 def compare(
     data: PathLike,
     *,

@@ -39,6 +39,7 @@ from bagwise.workflows.inputs.data import (
 )
 from bagwise.workflows.inputs.patients import patients_of_all
 from bagwise.workflows.inputs.sheets import read_labelled
+from bagwise.workflows.inputs.wording import with_worded_errors
 from bagwise.workflows.options import Columns, Reading
 
 if TYPE_CHECKING:
@@ -83,6 +84,7 @@ class _Job(NamedTuple):
     slices: SliceMap | None
 
 
+@with_worded_errors
 def embed(
     model: BagClassifier | PathLike,
     data: PathLike,

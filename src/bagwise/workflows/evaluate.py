@@ -23,9 +23,11 @@ from bagwise.workflows.evaluation.per_scan import misses, scan_rows
 from bagwise.workflows.evaluation.prediction_table import read_prediction_tables
 from bagwise.workflows.evaluation.slices import labelled_slices
 from bagwise.workflows.evaluation.subgroups import subgroups
+from bagwise.workflows.inputs.wording import use_nouns, with_worded_errors
 from bagwise.workflows.options import Columns
 
 
+@with_worded_errors
 def evaluate(
     predictions: PathLike | Sequence[PathLike],
     *,
@@ -62,9 +64,12 @@ def evaluate(
     names = [*FILES, TESTS] if len(paths) > 1 else FILES
     inputs = [*paths, labels, slice_labels, slices]
     destination = Destination(output, "evaluate", names, inputs=inputs, outdates=["evaluate"])
+    tables = read_prediction_tables(paths)
+    if model := next(iter(tables.values())).model:
+        use_nouns(model.nouns)
     labelled = {
         name: label_predictions(table, labels, columns or Columns())
-        for name, table in read_prediction_tables(paths).items()
+        for name, table in tables.items()
     }
     evaluations: list[Evaluation] = []
     for name, scans in labelled.items():
@@ -83,7 +88,7 @@ def evaluate(
         misses=misses(scans, first.scans, Path(output)),
         embedding=_embedding(scans, first.overall.y_true),
     )
-    evaluation.notes.extend(destination.notes)
+    evaluation.notes[:] = [*map(evaluation.nouns.worded, evaluation.notes), *destination.notes]
     with destination.staged() as stage:
         write_evaluation(stage, evaluation)
     return evaluation

@@ -21,6 +21,7 @@ from bagwise.utils.progress import track
 from bagwise.utils.text import counted
 from bagwise.workflows.destination import REPORT, Destination
 from bagwise.workflows.inputs.data import read_data, reading_for
+from bagwise.workflows.inputs.wording import with_worded_errors
 from bagwise.workflows.options import Reading
 from bagwise.workflows.results.data_path import write_data_path
 from bagwise.workflows.results.folder import (
@@ -58,6 +59,7 @@ class PredictSummary:
         return self.run.to_frame()
 
 
+@with_worded_errors
 def predict(
     model: BagClassifier | PathLike,
     data: PathLike,

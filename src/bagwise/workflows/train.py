@@ -19,6 +19,7 @@ from bagwise.workflows.destination import Destination
 from bagwise.workflows.inputs.held_out import with_split_file
 from bagwise.workflows.inputs.slice_labels import with_training_slice_labels
 from bagwise.workflows.inputs.training_data import read_training_data, training_dataset
+from bagwise.workflows.inputs.wording import with_worded_errors
 from bagwise.workflows.options import Columns, Reading
 
 
@@ -43,6 +44,7 @@ class Training:
         return f"Training({self.model.name} on {self.data})"
 
 
+@with_worded_errors
 def train(
     data: PathLike,
     output: PathLike,

@@ -23,7 +23,7 @@ def flow_chart(it: Evaluation) -> Chart:
     axes.set_axis_off()
 
     def box(x: float, y: float, *lines: str, ha: str = "center", size: float = 9.5) -> None:
-        text = "\n".join(filter(None, lines))
+        text = it.nouns.worded("\n".join(filter(None, lines)))
         axes.text(x, y, text, bbox=_BOX, linespacing=1.35, ha=ha, va="center", size=size)
 
     def line(x: list[float], y: list[float]) -> None:

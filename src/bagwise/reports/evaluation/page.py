@@ -1,5 +1,6 @@
 """The report of an evaluation, with its figures and its methods paragraph."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,10 +29,11 @@ def write_evaluation_page(folder: Path, it: Evaluation) -> None:
     write_page(
         folder / "report.html",
         "evaluation.html",
+        it.nouns,
         it=it,
         charts=drawn,
-        methods=_methods(it),
-        title_of=metric_title,
+        methods=it.nouns.worded(_methods(it)),
+        title_of=lambda name, short: it.nouns.worded(metric_title(name, short=short)),
     )
 
 
@@ -50,12 +52,13 @@ def draw_charts(it: Evaluation) -> dict[str, Chart]:
             tables if it.others else {"Model": it.overall}
         )
     if (errors := it.overall.errors) is not None:
-        drawn["errors"] = charts.error_chart(errors)
+        drawn["errors"] = charts.error_chart(errors, it.nouns.worded("Scans"))
     labels, scores, attention = it.pooled_slices
+    histogram = partial(charts.slice_histogram, noun=it.nouns.worded("slices"))
     if len(scores):
-        drawn["scores"] = charts.slice_histogram(scores, labels == 1, "Score")
+        drawn["scores"] = histogram(scores, labels == 1, "Score")
         if not np.isnan(attention).any():
-            drawn["attention"] = charts.slice_histogram(attention, labels == 1, "Attention weight")
+            drawn["attention"] = histogram(attention, labels == 1, "Attention weight")
     if it.embedding:
         drawn["embedding"] = charts.embedding_chart(it.embedding)
     return drawn

@@ -15,6 +15,7 @@ from bagwise.reports.tables import metric_title, titled_metrics
 from bagwise.stats.assessment import Assessment
 from bagwise.stats.estimate import Estimate
 from bagwise.stats.paired import PairedTest
+from bagwise.tasks.registry import Nouns, task_nouns
 from bagwise.utils.text import counted
 
 if TYPE_CHECKING:
@@ -129,7 +130,12 @@ class Evaluation:
 
     def __repr__(self) -> str:
         shown = (f"{name} {self.metrics[name].value:.3f}" for name in _IN_REPR)
-        return f"Evaluation({counted(self.overall.count, 'scan')}, {', '.join(shown)})"
+        scans = counted(self.overall.count, self.nouns.worded("scan"))
+        return f"Evaluation({scans}, {', '.join(shown)})"
+
+    @property
+    def nouns(self) -> Nouns:
+        return self.model.nouns if self.model else task_nouns(None)
 
     @property
     def metrics(self) -> dict[str, Estimate]:
@@ -168,7 +174,8 @@ class Evaluation:
     @property
     def titled_metrics(self) -> dict[str, Estimate]:
         metrics = self.overall.metrics
-        return titled_metrics(metrics, specificity=self.specificity, prevalence=self.prevalence)
+        titled = titled_metrics(metrics, specificity=self.specificity, prevalence=self.prevalence)
+        return {self.nouns.worded(title): estimate for title, estimate in titled.items()}
 
     @property
     def metric_table(self) -> list[list[str]]:
@@ -181,7 +188,8 @@ class Evaluation:
     @property
     def test_table(self) -> list[list[str]]:
         """A header and one row per paired test."""
-        header = ["Metric", "Test", "Scans", "First", "Second", "Difference (95% interval)", "p"]
+        scans = self.nouns.worded("Scans")
+        header = ["Metric", "Test", scans, "First", "Second", "Difference (95% interval)", "p"]
         rows = [["Tables", *header, "p (Holm)"]]
         for first, second, output, test, p_holm in self.comparisons:
             metric = metric_title(test.metric) + f" of {output}" * bool(output)
@@ -261,6 +269,7 @@ class Evaluation:
             sentences.append(
                 f"No scan is labelled {' or '.join(missing)}, so some metrics are undefined."
             )
+        sentences = list(map(self.nouns.worded, sentences))
         if not self.others:
             return sentences
         named = {self.name: sentences} | {name: it.warnings for name, it in self.others.items()}

@@ -38,6 +38,7 @@ def _metric_rows(it: Evaluation) -> Iterator[list[object]]:
                     title = metric_title(
                         metric, specificity=it.specificity, prevalence=it.prevalence
                     )
+                    title = it.nouns.worded(title)
                     yield [by, name, group.count, metric, *astuple(estimate), title, table.name]
 
 

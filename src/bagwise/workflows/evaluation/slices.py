@@ -37,7 +37,7 @@ def labelled_slices(
     if not scores and (not path.is_file() or (not table.run and read_results(table.path.parent))):
         raise BagwiseError(
             f"--slice-labels needs the slice scores that go with {table.path}. Give them with "
-            "--slices FILE, a table with scan, slice and score."
+            "--slices FILE, a table with `scan`, `slice` and `score`."
         )
     values, sources = _read_slice_scores(path)
     identities = [identity for identity in table.identities if identity.id in values]

@@ -11,8 +11,9 @@ from bagwise.io.features import FeatureBags, is_feature_data, read_bags
 from bagwise.io.features.bags import SliceMap
 from bagwise.io.identifiers import Identity
 from bagwise.io.scan import Scan
-from bagwise.tasks.registry import task_class, task_names
+from bagwise.tasks.registry import task_class, task_names, task_nouns
 from bagwise.utils.files import PathLike
+from bagwise.workflows.inputs.wording import use_nouns
 from bagwise.workflows.options import Reading
 
 if TYPE_CHECKING:
@@ -41,12 +42,14 @@ def read_data(
     reading = reading or Reading()
     if is_feature_data(path):
         bags = read_bags(path, id_column=id_column, set_aside=set_aside)
+        use_nouns(task_nouns(None, of_tiles=bags.are_tiles))
         bags = bags.with_features(features, path)
         return bags, list(bags.notes)
     from bagwise.io.discovery.scans import Scans
     from bagwise.tasks.reading import read_scans
 
     read = task_class(task).read_scans if task else read_scans
+    use_nouns(task_nouns(task))
     scans = read(path, image_window=reading.image_window, series=reading.series)
     notes = []
     if isinstance(scans, Scans) and scans.skipped:
