@@ -28,14 +28,14 @@ SIZES = {
     "slices": ({"count": 96, "sizes": (20, 60), "features": 512}, 16),
     "slides": ({"count": 2, "sizes": (4_000, 8_000), "features": 1024}, 1),
 }
-EPOCHS, SECONDS_EACH = 7, 1.0
+TURNS, EPOCHS, SECONDS_PER_TURN = 2, 7, 0.7
 FOLDS, FEATURE_SETS = 5, 2
 
 
 def epoch_times(name: str, bags: list, y: np.ndarray, batch_size: int) -> tuple[float, ...]:
     """The least CPU time of an epoch: ours, torchmil's in float32, and torchmil's at its best.
 
-    Ours are the epochs of an ordinary `fit`, and theirs run in between, in its callback.
+    The two take turns, each with several epochs in a row. Ours are those of an ordinary `fit`.
     """
     tensors, targets = [*map(torch.from_numpy, bags)], torch.tensor(y).float()
     groupings = [theirs.padded, theirs.by_size] if batch_size > 1 else [theirs.padded]
@@ -43,22 +43,34 @@ def epoch_times(name: str, bags: list, y: np.ndarray, batch_size: int) -> tuple[
         theirs.Loop(theirs.torchmil_model(name, bags[0].shape[1]), way, batch_size, mixed): []
         for way, mixed in product(groupings, (False, True))
     }
-    starts, ends = [], []
-
-    def their_turn(_: dict) -> None:
-        ends.append(time.process_time())
-        for loop, taken in times.items():
-            if sum(taken) < SECONDS_EACH:
-                began = time.process_time()
-                loop.epoch(tensors, targets)
-                taken.append(time.process_time() - began)
-        starts.append(time.process_time())
-
     size = {"width": theirs.WIDTH, "members": 1} | ({"gated": False} if name == "dtfd" else {})
     model = make_model(name, epochs=EPOCHS, batch_size=batch_size, device="cpu", **size)
-    model.set_params(validation_fraction=0).fit(bags, y, callback=their_turn)
+    model.set_params(validation_fraction=0)
+    ends: list[float] = []
+    for _ in range(TURNS):
+        model.fit(bags, y, callback=lambda _: ends.append(time.process_time()))
+        for loop, taken in times.items():
+            turn: list[float] = []
+            while len(turn) < EPOCHS and sum(turn) < SECONDS_PER_TURN:
+                began = time.process_time()
+                loop.epoch(tensors, targets)
+                turn.append(time.process_time() - began)
+            taken += turn
     plain = min(min(taken) for loop, taken in times.items() if not loop.bfloat16)
-    return np.subtract(ends[1:], starts[:-1]).min(), plain, min(map(min, times.values()))
+    return np.diff(np.reshape(ends, (TURNS, EPOCHS))).min(), plain, min(map(min, times.values()))
+
+
+def floor(bags: list, batch_size: int) -> float:
+    """The least CPU time of the hidden layer's two products in bfloat16, which all models need."""
+    steps = [np.concatenate(bags[n : n + batch_size]) for n in range(0, len(bags), batch_size)]
+    inputs = [torch.from_numpy(step).bfloat16() for step in steps]
+    weight, times = torch.randn(theirs.WIDTH, bags[0].shape[1]).bfloat16(), []
+    for _ in range(EPOCHS):
+        began = time.process_time()
+        for x in inputs:
+            (x @ weight.T).T @ x
+        times.append(time.process_time() - began)
+    return min(times)
 
 
 def speed(names: list[str]) -> None:
@@ -69,9 +81,10 @@ def speed(names: list[str]) -> None:
         for name in names:
             ours, *others = epoch_times(name, bags, y, batch_size)
             cells = [
-                cell for each in others for cell in (f"{1000 * each:.0f}", f"{each / ours:.1f}")
+                cell for each in others for cell in (f"{1000 * each:.1f}", f"{each / ours:.1f}")
             ]
-            print_row(title, name, f"{1000 * ours:.0f}", *cells)
+            print_row(title, name, f"{1000 * ours:.1f}", *cells)
+        print_row(title, "the hidden layer's products", f"{1000 * floor(bags, batch_size):.1f}")
 
 
 def our_probabilities(name: str, bags: list, y: np.ndarray, new: list, **settings) -> np.ndarray:

@@ -34,7 +34,22 @@ def torchmil_model(name: str, features: int, landmarks: int = 64) -> nn.Module:
         "dsmil": (models.DSMIL, {"att_dim": WIDTH}),
         "dtfd": (models.DTFDMIL, {"att_dim": UNITS, "n_groups": 5, "distill_mode": "afs"}),
     }[name]
-    return kind((features,), feat_ext=encoder, **settings)
+    model = kind((features,), feat_ext=encoder, **settings)
+    if name == "clam":
+        model.inst_loss_fn = SmoothSVMLoss()
+    return model
+
+
+class SmoothSVMLoss(nn.Module):
+    """In place of theirs, which is slower, and raises an error once some margins are wide.
+
+    Their CLAM adds it up over two classes and the bags of a batch. The weight undoes that for 16
+    bags, and gives it the paper's share of 0.3.
+    """
+
+    def forward(self, scores: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        with_margin = scores + (torch.arange(2) != y)
+        return nn.functional.cross_entropy(with_margin, y.long().flatten()) * (3 / 7 / 32)
 
 
 def padded(bags: list[torch.Tensor], step: list[int]) -> list[list[int]]:
