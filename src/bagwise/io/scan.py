@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -103,6 +103,10 @@ class Scan(ABC):
     def pixels(self) -> np.ndarray:
         """`(slices, rows, columns)` in Hounsfield units, as `Volume.pixels` describes."""
         return self.read().pixels
+
+    def rough(self) -> Self:
+        """For slices that will be averaged: each may be a few HU off, if that is much quicker."""
+        return self
 
     def on_source_grid(self, values: np.ndarray) -> Grid:
         """Values that are shaped like `pixels()`, in the order and place of the source's voxels."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -37,6 +37,7 @@ _PADDING = _INT16.min
 _INTERCEPT_STEP = 1024
 # Intercepts of 1000 and 1024 are both common, and 24 HU would turn brain into blood.
 _INTERCEPT_TOLERANCE = 11
+_ROUGHEST_HU = 24
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -74,6 +75,24 @@ class DicomScan(Scan):
         location = self.locations[index]
         return location.frame + 1 if location.encoding.frames > 1 else None
 
+    def rough(self) -> Self:
+        """One slice is tried both ways: at a wrap or padding, a small error would grow large."""
+        alike = {(place.is_jpeg_2000, place.encoding) for place in self.locations}
+        if self.refusal or self.duplicates or len(alike) != 1:
+            return self
+        middle = self.locations[len(self.locations) // 2]
+        if not middle.is_jpeg_2000 or abs(middle.encoding.slope) > 1:
+            return self
+        try:
+            pair = np.array(hounsfield_slices([middle, middle._replace(rough=True)]), np.float32)
+        except RefusedScanError:
+            return self
+        if not 0 < np.ptp(pair.clip(AIR), axis=0).max() <= _ROUGHEST_HU:
+            return self
+        return replace(
+            self, locations=tuple(place._replace(rough=True) for place in self.locations)
+        )
+
     def on_source_grid(self, values: np.ndarray) -> Grid:
         """A grid has one step between slices, so uneven gaps become their mean."""
         voxels = self.turn.undo(values).T
@@ -108,6 +127,8 @@ class DicomScan(Scan):
                         "no acquisition number tells the passes apart. Export one pass."
                     )
         repairs = ["Wrapped 12-bit values were unwrapped."] if unwrapped else []
+        if self.locations[0].rough:
+            repairs.append("The finest noise of its JPEG 2000 slices was not decoded.")
         offset = self._offset(pixels)
         if offset:
             pixels = narrowed(np.subtract(pixels, offset, dtype=np.float32))

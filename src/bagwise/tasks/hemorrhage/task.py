@@ -9,7 +9,7 @@ import numpy as np
 from bagwise.io.scan import Scan, Volume
 from bagwise.io.window import Window
 from bagwise.tasks.base import Instances
-from bagwise.tasks.ct import Millimetres, Slices, mean_slice
+from bagwise.tasks.ct import Millimetres, Slices, mean_slice, slab_spans
 from bagwise.tasks.hemorrhage.artifacts import find_artifact
 from bagwise.tasks.hemorrhage.brain import Brain, find_brain, resampled
 from bagwise.tasks.hemorrhage.series import PLAIN_BRAIN
@@ -18,6 +18,7 @@ from bagwise.tasks.hemorrhage.sheets import HemorrhageSheets
 _SEARCH_WINDOW = Window(40, 120)
 _PICTURE_MM = 250.0  # Assumed for pictures, which state no size.
 _RESAMPLED_SLICES_KEPT = 400
+_FEWEST_ROUGH_SLICES_PER_SLAB = 4
 _NO_BRAIN = "No brain inside a skull was found. Check that this is a head CT, and the right series."
 
 
@@ -51,7 +52,7 @@ class Hemorrhage(Slices):
         return None
 
     def transform(self, scan: Scan) -> Instances:
-        volume = scan.read()
+        volume = (scan.rough() if self._averages_noise_away(scan) else scan).read()
         self._usable_windows(volume)
         if not volume.in_hu:
             return self._without_blank_slabs(scan, volume)
@@ -79,6 +80,12 @@ class Hemorrhage(Slices):
         masks = brain.masks[instances.picture_slices()[instances.relevant] - brain.slices.start]
         warnings = [_missing_ends(brain), find_artifact(slabs, masks)]
         return dataclasses.replace(instances, warning=" ".join(filter(None, warnings)) or None)
+
+    def _averages_noise_away(self, scan: Scan) -> bool:
+        if self.whole_scan_digest or not scan.positions:
+            return False
+        slabs = slab_spans(scan.positions, len(scan.positions), self.slice_thickness)
+        return bool(np.median(np.diff(slabs)) >= _FEWEST_ROUGH_SLICES_PER_SLAB)
 
     def _centre(self, volume: Volume) -> np.ndarray:
         """The middle of the brain-like tissue in the upper half, clear of the face and table."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from bagwise.errors import RefusedScanError
 from bagwise.io.dicom.pixels import decoders
+from bagwise.io.dicom.pixels.bit_planes import without_lowest_planes
 from bagwise.io.dicom.records import BIG_ENDIAN, DEFLATED, Encoding
 from bagwise.io.discovery.tree import File
 from bagwise.utils.parallel import cores, prefetch
@@ -25,18 +26,29 @@ _CODECS = {
 TRANSFER_SYNTAXES = ("1.2.840.10008.1.2", "1.2.840.10008.1.2.1", DEFLATED, BIG_ENDIAN, *_CODECS)
 LOSSY_SYNTAXES = tuple(f"{_JPEG}{number}" for number in (50, 51, 81, 91, 112, 203))
 _MOST_DECODERS_PER_SCAN = 4
+# A third plane of the finest level would change the texture of the brain, which models notice.
+_PLANES_OF_NOISE = ((2, 4), (2, 3))
 _END_OF_IMAGE = b"\xff\xd9"
 _START_OF_FRAME = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
 
 
 class Location(NamedTuple):
-    """One frame, counted from 0, of the pixel data that begin at `offset` in a file."""
+    """One frame, counted from 0, of the pixel data that begin at `offset` in a file.
+
+    Attributes:
+        rough: Skip the finest noise of a JPEG 2000 frame, which halves the time to decode it.
+    """
 
     file: File
     encoding: Encoding
     offset: int
     frame: int
     compressed: bool
+    rough: bool = False
+
+    @property
+    def is_jpeg_2000(self) -> bool:
+        return self.compressed and _CODECS.get(self.encoding.syntax) == "jpeg2k"
 
 
 def stored_frames(jobs: Sequence[tuple[Location, str]]) -> Generator[np.ndarray, None, None]:
@@ -121,7 +133,7 @@ def _values(data: bytes | memoryview, location: Location, source: str) -> np.nda
     shape = encoding.rows, encoding.columns
     with _blaming(source):
         if location.compressed:
-            values, precision = _decompressed(cast(bytes, data), encoding, dtype)
+            values, precision = _decompressed(cast(bytes, data), location, dtype)
             return _from_stream(values.reshape(shape), precision, encoding)
         return _stored_bits(np.frombuffer(data, dtype).reshape(shape), encoding)
 
@@ -173,8 +185,9 @@ def _smoother(usual: np.ndarray, other: np.ndarray) -> np.ndarray:
     return usual if jumps[0] <= jumps[1] else other
 
 
-def _decompressed(data: bytes, encoding: Encoding, dtype: np.dtype) -> tuple[np.ndarray, int]:
+def _decompressed(data: bytes, location: Location, dtype: np.dtype) -> tuple[np.ndarray, int]:
     """The values, and the precision of their stream in bits."""
+    encoding = location.encoding
     codec = _CODECS.get(encoding.syntax)
     if codec is None:
         raise RefusedScanError(
@@ -183,6 +196,8 @@ def _decompressed(data: bytes, encoding: Encoding, dtype: np.dtype) -> tuple[np.
     if codec in ("jpeg", "jpegls", "jpeg2k"):
         # Decoders fill in a stream that stops early, without an error. Here that raises one.
         data = data[: data.rindex(_END_OF_IMAGE) + len(_END_OF_IMAGE)]
+    if location.rough:
+        data = without_lowest_planes(data, _PLANES_OF_NOISE)
     values = decoders.decode(codec, data, encoding.rows, encoding.columns, dtype)
     precision = 8 * dtype.itemsize if encoding.high_bit >= encoding.bits_stored else None
     if codec == "jpeg2k":
