@@ -7,7 +7,7 @@ from typing import Any
 from bagwise.errors import RefusedScanError
 from bagwise.io import limits
 from bagwise.io.dicom.choice import Candidate, choose, may_be_one_scan
-from bagwise.io.dicom.records import BAD_RESCALE
+from bagwise.io.dicom.headers.records import BAD_RESCALE
 from bagwise.io.dicom.scan import DicomScan
 from bagwise.io.dicom.stacks import ADJOINING_MM, Image, Stack, split_series, stacks_of
 from bagwise.io.dicom.studies import StudyFiles

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from bagwise.io.dicom import wording
 from bagwise.io.dicom.appearance import Sampler, coarse
+from bagwise.io.dicom.headers import wording
+from bagwise.io.dicom.headers.wording import Contrast, says
 from bagwise.io.dicom.stacks import Stack
-from bagwise.io.dicom.wording import Contrast, says
 from bagwise.io.identifiers import conceal, natural_key
 from bagwise.io.preference import Anatomy, SeriesPreference
 

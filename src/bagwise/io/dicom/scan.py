@@ -9,8 +9,8 @@ import numpy as np
 
 from bagwise.errors import RefusedScanError
 from bagwise.io import limits
+from bagwise.io.dicom.headers.records import Encoding
 from bagwise.io.dicom.pixels.frames import Location, stored_frames
-from bagwise.io.dicom.records import Encoding
 from bagwise.io.geometry import Grid, Turn
 from bagwise.io.hounsfield import (
     AIR,
@@ -64,7 +64,7 @@ class DicomScan(Scan):
             return dcmread(stream, stop_before_pixels=True, force=True)
 
     def header_fields(self) -> dict[str, str]:
-        from bagwise.io.dicom.header import read_header_fields
+        from bagwise.io.dicom.headers.reading import read_header_fields
 
         with suppress(OSError, IndexError), self.locations[0].file.open() as stream:
             return read_header_fields(stream, self.locations[0].frame) | super().header_fields()

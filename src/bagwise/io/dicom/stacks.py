@@ -11,9 +11,9 @@ from statistics import median_low
 from typing import Any, NamedTuple, TypeVar
 
 from bagwise.io.dicom.gaps import find_gaps
+from bagwise.io.dicom.headers.records import Encoding, Frame, Series
+from bagwise.io.dicom.headers.usability import SCREEN_SAVE
 from bagwise.io.dicom.pixels.frames import Location
-from bagwise.io.dicom.records import Encoding, Frame, Series
-from bagwise.io.dicom.usability import SCREEN_SAVE
 from bagwise.io.discovery.tree import File
 from bagwise.io.geometry import Plane
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from bagwise.io.dicom.records import Header, Study
+from bagwise.io.dicom.headers.records import Header, Study
 from bagwise.io.dicom.regrouping import are_evenly_spaced, form_one_stack, is_slice, separate_scans
 from bagwise.io.dicom.stacks import Image, grouped
 from bagwise.io.discovery.tree import File, Parts

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import BinaryIO
 
-from bagwise.io.dicom.records import Header
+from bagwise.io.dicom.headers.records import Header
 from bagwise.io.discovery import index_cache
 from bagwise.io.discovery.archives import archive_format
 from bagwise.io.discovery.tree import File
@@ -76,7 +76,7 @@ def _identify(file: File) -> Header:
 
 
 def _read_dicom(file: File, stream: BinaryIO, has_preamble: bool) -> Header:
-    from bagwise.io.dicom.header import read_header
+    from bagwise.io.dicom.headers.reading import read_header
 
     stream.seek(0)
     return read_header(file, stream, has_preamble=has_preamble)

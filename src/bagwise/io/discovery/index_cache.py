@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bagwise.errors import BagwiseError
-from bagwise.io.dicom.records import Encoding, Frame, Header, Series, Study
+from bagwise.io.dicom.headers.records import Encoding, Frame, Header, Series, Study
 from bagwise.io.identifiers import digest_of
 from bagwise.utils.files import cache_folder, write_atomically
 from bagwise.version import __version__

@@ -13,7 +13,7 @@ import numpy as np
 from bagwise.errors import BagwiseError
 from bagwise.io.dicom import studies as dicom
 from bagwise.io.dicom.assembly import damage_report, dicom_scan
-from bagwise.io.dicom.records import Header
+from bagwise.io.dicom.headers.records import Header
 from bagwise.io.discovery.candidates import (
     Candidate,
     archive_candidates,

@@ -3,9 +3,9 @@
 from io import BytesIO
 from typing import NamedTuple
 
-from bagwise.io.dicom import elements
-from bagwise.io.dicom.elements import code, number, numbers
-from bagwise.io.dicom.header import CT_CLASS
+from bagwise.io.dicom.headers import elements
+from bagwise.io.dicom.headers.elements import code, number, numbers
+from bagwise.io.dicom.headers.reading import CT_CLASS
 from bagwise.io.identifiers import digest_of
 from bagwise.io.network.receiver import CANNOT_UNDERSTAND, RefusedObjectError
 from bagwise.reports.dicom.objects import MANUFACTURER

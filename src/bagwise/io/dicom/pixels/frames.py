@@ -9,9 +9,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from bagwise.errors import RefusedScanError
+from bagwise.io.dicom.headers.records import BIG_ENDIAN, DEFLATED, Encoding
 from bagwise.io.dicom.pixels import decoders
 from bagwise.io.dicom.pixels.bit_planes import without_lowest_planes
-from bagwise.io.dicom.records import BIG_ENDIAN, DEFLATED, Encoding
 from bagwise.io.discovery.tree import File
 from bagwise.utils.parallel import cores, prefetch
 

@@ -10,10 +10,18 @@ import numpy as np
 from pydicom import dcmread
 
 from bagwise.io import limits
-from bagwise.io.dicom import elements, usability
-from bagwise.io.dicom.elements import Raw, code, number, numbers, text
-from bagwise.io.dicom.records import BIG_ENDIAN, DEFLATED, Encoding, Frame, Header, Series, Study
-from bagwise.io.dicom.wording import Contrast, contrast_in_agent
+from bagwise.io.dicom.headers import elements, usability
+from bagwise.io.dicom.headers.elements import Raw, code, number, numbers, text
+from bagwise.io.dicom.headers.records import (
+    BIG_ENDIAN,
+    DEFLATED,
+    Encoding,
+    Frame,
+    Header,
+    Series,
+    Study,
+)
+from bagwise.io.dicom.headers.wording import Contrast, contrast_in_agent
 from bagwise.io.discovery.privacy import PersonalDetails
 from bagwise.io.discovery.tree import File
 from bagwise.io.header_fields import age_group

@@ -2,9 +2,9 @@
 
 import re
 
-from bagwise.io.dicom.elements import Raw, code, number, numbers
-from bagwise.io.dicom.records import BAD_RESCALE
-from bagwise.io.dicom.wording import says
+from bagwise.io.dicom.headers.elements import Raw, code, number, numbers
+from bagwise.io.dicom.headers.records import BAD_RESCALE
+from bagwise.io.dicom.headers.wording import says
 
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 _SCOUT = "a scout"

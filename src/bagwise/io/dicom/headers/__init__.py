@@ -1,0 +1,1 @@
+"""From the bytes of DICOM headers to plain records of their frames."""
