@@ -39,6 +39,7 @@ def _from_format_1(old: State) -> State:
             by_maximum="max_pooling",
         )
         learned["backbones"] = None
+        settings["precision"] = "float32"
     if name == "summary-trees":
         learned = {"trees": learned}
     elif name == "auto":

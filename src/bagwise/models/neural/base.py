@@ -175,7 +175,9 @@ class NeuralClassifier(TrainingSettings, BagClassifier):
                     network.to(device)
         for network in self.networks_:
             if isinstance(network.encoder, ImageEncoder):
-                network.encoder.predicts_in_bfloat16 = self.precision == "bfloat16"
+                is_advised = network.encoder.is_slow_in_float32 and device == "cpu"
+                is_chosen = is_advised if self.precision == "auto" else self.precision == "bfloat16"
+                network.encoder.predicts_in_bfloat16 = is_chosen
         return self.networks_
 
     def _infer(self, bags: Bags) -> list[ModelOutput]:

@@ -24,7 +24,7 @@ class TrainingSettings(Settings):
         device: "auto" takes a GPU when there is one.
         precision: Of the convolutions in prediction. "bfloat16" is nearly twice as fast on
             hardware that has it, and moves probabilities by a few thousandths. Other hardware
-            keeps to float32.
+            keeps to float32. "auto" takes it only for the paper's CNN at 512 px on a CPU.
     """
 
     # The settings of a class that a warm start does not take over from its initial model.
@@ -42,7 +42,7 @@ class TrainingSettings(Settings):
     windows: Windows | None = None
     init: str | None = None
     device: Device = "auto"
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
     def architecture(self) -> dict[str, Any]:
         left_out = {n for base in type(self).__mro__ for n in vars(base).get("not_inherited", ())}

@@ -31,11 +31,13 @@ class ImageEncoder(Encoder):
     Attributes:
         predicts_in_bfloat16: Outside training too, run the backbone in bfloat16 where the hardware
             has it.
+        is_slow_in_float32: So slow on a CPU that a model predicts in bfloat16 unless told not to.
     """
 
     shares_out_chunks = True
     trains_in_bfloat16_on_cpu = True
     predicts_in_bfloat16 = False
+    is_slow_in_float32 = False
 
     def __init__(
         self,

@@ -18,6 +18,7 @@ class PaperEncoder(ImageEncoder):
     def __init__(self, channels: int, side: int, dropout: float) -> None:
         cnn = PaperCNN(channels, side, dropout)
         super().__init__(cnn, nn.Flatten(), cnn.width, chunk_pixels=2**18)
+        self.is_slow_in_float32 = side >= 512
 
     @torch.no_grad()
     def start_from(self, sample: Tensor) -> None:
@@ -156,11 +157,13 @@ def _pool_and_relu(x: Tensor) -> Tensor:
 
 
 def _max_pool(x: Tensor) -> Tensor:
+    """It may overwrite `x`."""
     if x.requires_grad:
         return _LeanMaxPool.apply(x)
     # max_pool2d always works out indices too, which takes longer than the maxima.
     rows, columns = (side // 2 * 2 for side in x.shape[2:])
-    x = torch.maximum(x[:, :, 0:rows:2], x[:, :, 1:rows:2])
+    even_rows = x[:, :, 0:rows:2]
+    x = torch.maximum(even_rows, x[:, :, 1:rows:2], out=even_rows)
     return torch.maximum(x[..., 0:columns:2], x[..., 1:columns:2])
 
 
