@@ -22,7 +22,7 @@ def say(text: str, *, error: bool = False) -> None:
 
 
 class StepLog:
-    """Progress for a log: a line when a step begins, and now and then one while it advances."""
+    """Progress for a log: a step's name when it begins, and its counts now and then after that."""
 
     def __init__(self) -> None:
         self._step = self._line = ""
@@ -34,9 +34,9 @@ class StepLog:
             return
         line = "; ".join(f"{name} {done:.0f}/{total or '?'}" for name, done, total in bars)
         is_due = now - self._written_at >= _SECONDS_BETWEEN_REMINDERS and line != self._line
-        if bars[0][0] != self._step or is_due:
+        if (is_new := bars[0][0] != self._step) or is_due:
             self._step, self._line, self._written_at = bars[0][0], line, now
-            say(line, error=True)
+            say(f"{self._step}..." if is_new else line, error=True)
 
 
 @contextmanager
