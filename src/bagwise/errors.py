@@ -1,6 +1,7 @@
 """The errors that users see. Each message names the input, the cause and the remedy."""
 
 import importlib
+import sys
 from types import ModuleType
 
 
@@ -17,7 +18,10 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise BagwiseError(
-            f"This needs {error.name}, which is not installed. "
-            f"In the bagwise source folder, run: pip install '.[{extra}]'"
-        ) from error
+        lacking = f"This needs {error.name}, which is not installed."
+        raise BagwiseError(f"{lacking} {how_to_install(extra)}") from error
+
+
+def how_to_install(extra: str) -> str:
+    """This interpreter's pip finds bagwise installed, from whatever source, and adds the extra."""
+    return f'Run: {sys.executable} -m pip install "bagwise[{extra}]"'

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from bagwise.errors import BagwiseError, RefusedScanError
+from bagwise.errors import BagwiseError, RefusedScanError, how_to_install
 from bagwise.io.discovery.archives import archive_format
 from bagwise.io.discovery.candidates import (
     Candidate,
@@ -185,5 +185,5 @@ def _remedy(file: File) -> str:
     if file.member is not None:
         return "That cannot be read inside a zip. Unpack it first."
     if scanners.openslide_module() is None:
-        return "That needs OpenSlide. In the bagwise source folder, run: pip install '.[slides]'"
+        return f"That needs OpenSlide. {how_to_install('slides')}"
     return f"OpenSlide does not recognise it. Copy it with any files that belong to it, or {export}"
