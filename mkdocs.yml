@@ -70,7 +70,6 @@ nav:
       - api.md
       - models.md
       - The neural baselines: baselines.md
-      - baselines.md
       - scans.md
       - Head CT: hemorrhage.md
       - starter.md

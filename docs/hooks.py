@@ -77,7 +77,7 @@ def _spelled(parameter, between_names=None):
     """As it is typed: by its first name, or by all of them if they have a separator."""
     value = parameter.metavar or parameter.name.upper()
     if parameter.param_type_name == "argument":
-        return value
+        return f"{value}..." if parameter.nargs == -1 else value
     names = [*parameter.opts, *parameter.secondary_opts]
     flag = between_names.join(names) if between_names else names[0]
     return flag if parameter.is_flag else f"{flag} {value}"

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from bagwise.cli import app
@@ -9,7 +11,7 @@ def test_each_command_is_listed_and_explains_its_usage(cli, command):
     assert command in cli("--help")[1]
     status, printed, _ = cli(command, "--help")
     assert (status, f"bagwise {command}" in printed) == (0, True)
-    assert "<bool>" not in printed + cli("--help")[1]
+    assert not re.findall(r"<(?:bool|str|path|float|list)", printed + cli("--help")[1])
     status, _, error = cli(command, "--no-such-option")
     assert (status, "No such option" in error) == (2, True)
 
@@ -29,8 +31,8 @@ def test_a_log_gets_one_line_per_step_and_a_reminder_only_after_progress(capsys)
     ]:
         log.update(bars, second)
     assert capsys.readouterr().err.splitlines() == [
-        "Reading scans 0/48",
-        "Epochs 0/5",
+        "Reading scans...",
+        "Epochs...",
         "Epochs 2/5; Steps 1/?",
-        "Predicting 0/40",
+        "Predicting...",
     ]

@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup, TyperOption
+from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from bagwise.cli import (
     calibrate,
@@ -30,22 +30,24 @@ from bagwise.errors import BagwiseError
 from bagwise.version import __version__
 
 
-def _without_flag_types(parameters: list[Any]) -> list[Any]:
-    """A flag takes no value, so its help shows no type."""
+def _without_python_types(parameters: list[Any]) -> list[Any]:
+    """Typer would show `<bool>` beside a flag, and `<list[Path]>` beside an argument."""
     for parameter in parameters:
         if isinstance(parameter, TyperOption) and parameter.is_flag:
             parameter.metavar = ""
+        elif isinstance(parameter, TyperArgument):
+            vars(parameter)["display_type_rich"] = lambda ctx: None
     return parameters
 
 
 class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
-        return _without_flag_types(super().get_params(ctx))
+        return _without_python_types(super().get_params(ctx))
 
 
 class _Group(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
-        return _without_flag_types(super().get_params(ctx))
+        return _without_python_types(super().get_params(ctx))
 
 
 app = typer.Typer(

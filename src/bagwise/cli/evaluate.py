@@ -12,7 +12,7 @@ def evaluate(
     predictions: Annotated[
         list[Path],
         Argument(
-            metavar="PREDICTIONS.csv...",
+            metavar="PREDICTIONS.csv",
             help="Any table with `scan` and `probability`. Several are compared by paired tests.",
         ),
     ],
@@ -35,7 +35,9 @@ def evaluate(
             "model, kernel, thickness, age or sex. Repeatable.",
         ),
     ] = None,
-    specificity: Annotated[float, Option(help="Report the sensitivity at this specificity.")] = 0.9,
+    specificity: Annotated[
+        float, Option(metavar="SHARE", help="Report the sensitivity at this specificity.")
+    ] = 0.9,
     prevalence: Annotated[
         float | None, Option(metavar="P", help="Also give PPV and NPV at this prevalence, as 0.1.")
     ] = None,

@@ -16,7 +16,6 @@ ModelClass = Annotated[
     str | None,
     Option(
         "--model",
-        "--model-class",
         metavar="MODULE:CLASS",
         help="The class of a model of your own. A model file never imports it by itself.",
     ),
