@@ -39,7 +39,7 @@ def _is_streaked(image: np.ndarray, mask: np.ndarray) -> bool:
         return False
     interior = interior[top : top + height, left : left + width]
     image = image[2 * top : 2 * (top + height), 2 * left : 2 * (left + width)]
-    inside = cv2.resize(interior, image.shape[::-1], interpolation=cv2.INTER_NEAREST)
+    inside: np.ndarray = cv2.resize(interior, image.shape[::-1], interpolation=cv2.INTER_NEAREST)
     dark = inside & (cv2.blur(image, (3, 3)) < _DARKER_THAN_FLUID_HU)
     if cv2.countNonZero(dark) * (PIXEL_MM / 2) ** 2 > _DARK_MM2:
         return True

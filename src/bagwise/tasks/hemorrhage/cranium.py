@@ -43,7 +43,7 @@ class Tissues:
         Scalp and neck border on air and fat instead. With `touching`, only the parts that overlap
         that mask count.
         """
-        near_bone = cv2.dilate(self.bone, self._disc(_NEAR_BONE_MM))
+        near_bone: np.ndarray = cv2.dilate(self.bone, self._disc(_NEAR_BONE_MM))
         cavity = np.zeros(self.core.shape, np.uint8)
         for rim in cv2.findContours(self.core, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
             if -cv2.contourArea(rim, oriented=True) * self._pixel_mm**2 <= _SMALLEST_PART_MM2:
