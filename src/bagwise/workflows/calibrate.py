@@ -25,7 +25,12 @@ from bagwise.tasks.base import Task
 from bagwise.utils.files import PathLike
 from bagwise.utils.parallel import parallel_map
 from bagwise.utils.text import counted, some_of
-from bagwise.workflows.inputs.data import ScansOrBags, identities_of, reading_for
+from bagwise.workflows.inputs.data import (
+    ScansOrBags,
+    assumed_window_notes,
+    identities_of,
+    reading_for,
+)
 from bagwise.workflows.inputs.held_out import calibration_split, training_side
 from bagwise.workflows.inputs.model_columns import columns_for_model
 from bagwise.workflows.inputs.sheets import read_labelled
@@ -121,6 +126,7 @@ def _read(
     bags, joined, notes = read(columns)
     if task is None and not isinstance(bags, FeatureBags):
         model.preprocess(bags[0])  # Says that the model cannot read scans.
+    notes = notes + assumed_window_notes(bags, reading)
     return bags, joined and usable_labels(bags, joined, task), notes
 
 

@@ -32,6 +32,7 @@ from bagwise.utils.text import counted, some_of
 from bagwise.workflows.destination import Destination
 from bagwise.workflows.inputs.data import (
     ScansOrBags,
+    assumed_window_notes,
     identities_of,
     reading_for,
     slice_maps_of,
@@ -125,8 +126,7 @@ def embed(
         columns=columns or Columns(),
         features=fitted.feature_names_ if fitted else None,
     )
-    if not fitted:
-        notes += _notes_on_slides(bags, data)
+    notes += assumed_window_notes(bags, reading) if fitted else _notes_on_slides(bags, data)
     identities = identities_of(bags)
     ids, text = [identity.id for identity in identities], _text_columns(identities, joined)
     notes += joined.notes if joined else []

@@ -20,7 +20,7 @@ from bagwise.utils.parallel import cluster, parallel_map
 from bagwise.utils.progress import track
 from bagwise.utils.text import counted
 from bagwise.workflows.destination import REPORT, Destination
-from bagwise.workflows.inputs.data import read_data, reading_for
+from bagwise.workflows.inputs.data import assumed_window_notes, read_data, reading_for
 from bagwise.workflows.inputs.wording import with_worded_errors
 from bagwise.workflows.options import Reading
 from bagwise.workflows.results.data_path import write_data_path
@@ -97,6 +97,7 @@ def predict(
         reading=reading_for(reading, fitted),
         features=fitted.feature_names_,
     )
+    notes += assumed_window_notes(bags, reading)
     if dicom and isinstance(bags, FeatureBags):
         raise BagwiseError("Feature bags have no study to add DICOM objects to. Leave out --dicom.")
     jobs = predictor.jobs(bags)

@@ -12,6 +12,7 @@ from bagwise.synthetic import heads, slides
 from bagwise.tasks.ct import Slices
 from bagwise.tasks.tiles import Tiles
 from bagwise.workflows.check import check
+from bagwise.workflows.options import Reading
 from bagwise.workflows.predict import predict
 from bagwise.workflows.results.folder import read_results
 from bagwise.workflows.results.journal import open_journal
@@ -147,7 +148,10 @@ def test_pictures_take_the_window_that_the_model_was_trained_on(tmp_path, out):
         picture = np.random.default_rng(number).integers(0, 256, (64, 64), dtype=np.uint8)
         Image.fromarray(picture).save(tmp_path / "scans" / "a" / f"{number}.png")
     knows = Slices(image_size=64, windows="40/120", image_window=(40, 120))
-    assert not predict(brightness_model(knows), tmp_path / "scans", out).run.refused
+    done = predict(brightness_model(knows), tmp_path / "scans", out)
+    assert (done.run.refused, "the window 40/120" in done.notes[0]) == ({}, True)
+    told = Reading(image_window="40/120")
+    assert not predict(brightness_model(knows), tmp_path / "scans", out, reading=told).notes
     (reason,) = predict(
         brightness_model(), tmp_path / "scans", tmp_path / "other"
     ).run.refused.values()

@@ -96,3 +96,17 @@ def reading_for(reading: Reading | None, model: "BagClassifier") -> Reading:
     window = reading.image_window or (model.task_.assumed_window() if model.task_ else None)
     masks = reading.masks and Path(reading.masks).absolute()
     return replace(reading, image_window=window, masks=masks)
+
+
+def assumed_window_notes(bags: ScansOrBags, reading: Reading | None) -> list[str]:
+    """Pictures do not state their window, and a wrong one shifts every value."""
+    from bagwise.io.pictures.scan import PictureScan
+
+    if isinstance(bags, FeatureBags) or (reading and reading.image_window):
+        return []
+    windows = {scan.image_window for scan in bags if isinstance(scan, PictureScan)} - {None}
+    return [
+        f"The pictures were taken to show the window {window}, as the model's training pictures "
+        "did. If they show another, name it with --image-window."
+        for window in windows
+    ]
