@@ -121,6 +121,13 @@ def test_nifti_masks_fit_dicom_scans_in_any_axis_order(tmp_path):
     assert alone.masks == first.masks
 
 
+def test_a_task_that_was_fitted_with_masks_refuses_a_scan_without(tmp_path, upright):
+    plain, masked = (scan_of(tmp_path, upright.hu, mask) for mask in (None, upright.marrow))
+    assert Femur().fit([plain]).needs_masks is False
+    with pytest.raises(RefusedScanError, match="Give --masks"):
+        Femur().fit([masked]).transform(plain)
+
+
 def test_masks_that_do_not_fit_are_refused(tmp_path, upright):
     scans, mask = read_scans(save(tmp_path / "a.nii", upright.hu)), upright.marrow
     moved = AFFINE + 40 * np.outer([0, 0, 1, 0], [0, 0, 0, 1])

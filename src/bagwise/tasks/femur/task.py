@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
@@ -54,6 +54,8 @@ class Femur(Task):
         margin: Millimetres next to the cortex that are left out, because it blurs into them.
         bone_level: Without masks, a cavity is what HU from this level on enclose.
         femurs: How many each scan shows. A scan with fewer would have fewer dense segments.
+        needs_masks: Refuse a scan without a mask, whose cavity would be found in another way.
+            Unset, it is true if the training scans have masks.
     """
 
     name = "femur"
@@ -70,6 +72,13 @@ class Femur(Task):
     margin: Annotated[float, Field(ge=0, le=10)] = 2.0
     bone_level: Annotated[float, Field(ge=100, le=2000)] = 400.0
     femurs: Annotated[int, Field(ge=1, le=2)] = 2
+    needs_masks: bool | None = None
+
+    def fit(self, scans: Sequence[Scan]) -> Self:
+        if self.needs_masks is not None:
+            return self
+        has_masks = any(isinstance(scan, MaskedScan) for scan in scans)
+        return self.model_copy(update={"needs_masks": has_masks})
 
     @classmethod
     def rejection_reason(cls, scan: Scan) -> str | None:
@@ -110,6 +119,8 @@ class Femur(Task):
     def _cavities(self, scan: Scan, hu: np.ndarray, voxels: Voxels) -> list[Cavity]:
         if isinstance(scan, MaskedScan):
             mask, source, remedy = scan.mask(hu.shape), "Its mask", "Correct the mask."
+        elif self.needs_masks:
+            raise RefusedScanError("It has no mask, but the training scans had. Give --masks.")
         else:
             mask = enclosed_by_bone(hu, voxels.spacing, self.bone_level)
             source, remedy = "The threshold", "Crop the scan to the thighs, or give --masks."
