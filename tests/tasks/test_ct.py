@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bagwise import BagwiseError
+from bagwise import BagwiseError, read_scans
 from bagwise.errors import RefusedScanError
 from bagwise.io.window import Window
 from bagwise.tasks.ct import PAPER_WINDOWS, Slices, slab_spans
+from tests.support.anatomy import X, Y, abdomen
 from tests.support.memory import scan_of
 
 RAMP = np.arange(-400, 624, dtype=np.int16).reshape(1, 32, 32)
@@ -82,6 +83,21 @@ def test_open_settings_come_from_the_training_scans():
     shown = Window(40, 120)
     task = Slices().fit([scan_of(RAMP, window=shown, spacing=None)])
     assert (task.windows, task.image_window, task.field_of_view) == ((shown,), shown, None)
+
+
+def test_a_chest_gets_a_window_that_shows_its_lungs():
+    chest = abdomen()
+    chest[:, np.hypot(abs(X) - 45, Y / 1.6) < 30] = -850
+    chest[:, np.hypot(X - 45, Y) < 10] = -550
+    task = Slices(image_size=100).fit([scan_of(chest)])
+    lung, ground_glass = task.transform(scan_of(chest)).data[0, 1, 50, [32, 68]]
+    assert (lung, ground_glass) == pytest.approx((255 / 3, 255 * 8 / 15), abs=1)
+    assert Slices().fit([scan_of(abdomen())]).windows == PAPER_WINDOWS
+
+
+def test_real_heads_keep_the_windows_for_the_head(real_data):
+    for name in ("cq500_ct_1", "ge_tilted"):
+        assert Slices().fit(read_scans(real_data / "dicom" / name)).windows == PAPER_WINDOWS
 
 
 def test_a_picture_of_a_wide_window_gives_a_narrower_one_and_no_other():

@@ -15,6 +15,7 @@ from bagwise.io.window import Window
 from bagwise.tasks.base import Instances, Task
 
 PAPER_WINDOWS = (Window(40, 80), Window(80, 200), Window(40, 380))
+_LUNG_HU, _LEAST_LUNG_SHARE = (-950, -500), 0.15
 
 
 def _windows(value: Any) -> tuple[Window, ...]:
@@ -37,7 +38,8 @@ class Slices(Task):
     Attributes:
         image_size: The side of an instance, in pixels.
         windows: One channel each. Unset, they are the window that the training pictures show, or
-            else `default_windows`. Empty for pictures of an unknown window, used as stored.
+            else `default_windows`, or `chest_windows` if the first training scan shows lungs.
+            Empty for pictures of an unknown window, used as stored.
         field_of_view: The side of an instance in millimetres, so that anatomy has one size
             whatever the scanner. Unset, it is the training scans' median. Sources that give no
             pixel spacing are used whole.
@@ -51,6 +53,11 @@ class Slices(Task):
     default_settings: ClassVar = {"image_size": 256}
     default_encoder: ClassVar[str] = "paper"
     preview_settings: ClassVar = {"image_size": 128}
+    chest_windows: ClassVar[tuple[Window, ...]] = (
+        Window(40, 380),
+        Window(-600, 1500),
+        Window(400, 1800),
+    )
 
     image_size: Annotated[int, Field(ge=16, le=2048)] = 512
     windows: Windows | None = None
@@ -62,10 +69,14 @@ class Slices(Task):
     def fit(self, scans: Sequence[Scan]) -> Self:
         shown = sorted({scan.image_window for scan in scans if scan.image_window})
         windows, field = self.windows, self.field_of_view
+        sized = [scan for scan in scans if scan.spacing]
+        needs_look = field is None or (windows is None and self.chest_windows)
+        first = _first_readable(sized) if needs_look else None
         if windows is None:
-            windows = self._windows_for(scans, shown)
-        if field is None and (scan := _first_readable([scan for scan in scans if scan.spacing])):
-            field = _field_of_view(scans, matrix=max(scan[1].pixels.shape[1:]))
+            is_chest = first and self.chest_windows and not shown and _shows_lungs(first[1])
+            windows = self.chest_windows if is_chest else self._windows_for(scans, shown)
+        if field is None and first:
+            field = _field_of_view(scans, matrix=max(first[1].pixels.shape[1:]))
         image_window = shown[0] if shown else self.image_window
         settled = {"windows": windows, "field_of_view": field, "image_window": image_window}
         return self.model_copy(update=settled)
@@ -245,6 +256,18 @@ def _first_readable(scans: Sequence[Scan]) -> tuple[Scan, Volume] | None:
         except RefusedScanError:
             continue
     return None
+
+
+def _shows_lungs(volume: Volume) -> bool:
+    """Whether much of what the body encloses is lung, which windows for the head show as black."""
+    from scipy.ndimage import binary_erosion, binary_fill_holes
+
+    body = lung = 0
+    for image in volume.pixels[:: max(1, len(volume.pixels) // 8), ::2, ::2]:
+        within = binary_fill_holes(image >= _LUNG_HU[1])
+        body += within.sum()
+        lung += (within & binary_erosion((image > _LUNG_HU[0]) & (image < _LUNG_HU[1]))).sum()
+    return volume.in_hu and lung > _LEAST_LUNG_SHARE * body
 
 
 def _field_of_view(scans: Sequence[Scan], matrix: int) -> float:

@@ -39,6 +39,7 @@ class Hemorrhage(Slices):
     sheet_conventions: ClassVar[HemorrhageSheets] = HemorrhageSheets()
     default_model: ClassVar[str] = "bleed-net"
     default_settings: ClassVar = {}
+    chest_windows: ClassVar = ()
     format_1_settings: ClassVar = {"whole_scan_digest": True}
     default_sensitivity: ClassVar[float | None] = 0.9
 
