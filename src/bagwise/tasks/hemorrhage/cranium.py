@@ -1,5 +1,6 @@
 """Finding the cranial cavity in windowed slices."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import cv2
@@ -43,9 +44,11 @@ class Tissues:
         Scalp and neck border on air and fat instead. With `touching`, only the parts that overlap
         that mask count.
         """
-        near_bone: np.ndarray = cv2.dilate(self.bone, self._disc(_NEAR_BONE_MM))
+        near_bone = cv2.dilate(self.bone, self._disc(_NEAR_BONE_MM))
         cavity = np.zeros(self.core.shape, np.uint8)
-        for rim in cv2.findContours(self.core, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
+        rims: Sequence[np.ndarray]
+        rims, _ = cv2.findContours(self.core, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+        for rim in rims:
             if -cv2.contourArea(rim, oriented=True) * self._pixel_mm**2 <= _SMALLEST_PART_MM2:
                 continue
             if np.count_nonzero(near_bone[rim[:, 0, 1], rim[:, 0, 0]]) / len(rim) > share:
