@@ -1,4 +1,4 @@
-"""Training and predicting with the tiles, patches and femur tasks, each with its default model."""
+"""The tiles, patches and femur tasks, each with its default model, and `embed` on slides."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,6 +8,7 @@ from typing import Literal
 from bagwise import make_model, read_scans, read_slides
 from bagwise.synthetic import femurs, heads, slides
 from bagwise.synthetic.truth import write_labels
+from bagwise.workflows.embed import embed
 from benchmarks.case import Case, command
 
 
@@ -35,3 +36,8 @@ def cases(size: Literal["small", "large"], folder: Path) -> Iterator[Case]:
         yield Case(work, "python", partial(model.predict_proba, scans), count, "scan")
         line = command("predict", path, data, "-o", folder / f"{task}-scores")
         yield Case(work, "command line", line, count, "scan")
+
+    work, data = "embed texture", folder / "tiles"
+    yield Case(work, "python", partial(embed, "texture", data, folder / "first"), count, "slide")
+    line = command("embed", "texture", data, "-o", folder / "second")
+    yield Case(work, "command line", line, count, "slide")
