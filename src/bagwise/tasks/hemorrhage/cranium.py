@@ -1,6 +1,5 @@
 """Finding the cranial cavity in windowed slices."""
 
-from collections.abc import Sequence
 from functools import cache
 
 import cv2
@@ -46,12 +45,11 @@ class Tissues:
         """
         near_bone = cv2.dilate(self.bone, self._disc(_NEAR_BONE_MM))
         cavity = np.zeros(self.core.shape, np.uint8)
-        rims: Sequence[np.ndarray]
-        rims, _ = cv2.findContours(self.core, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
-        for rim in rims:
+        for rim in cv2.findContours(self.core, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
             if -cv2.contourArea(rim, oriented=True) * self._pixel_mm**2 <= _SMALLEST_PART_MM2:
                 continue
-            if np.count_nonzero(near_bone[rim[:, 0, 1], rim[:, 0, 0]]) / len(rim) > share:
+            columns, rows = np.asarray(rim[:, 0].T, np.int32)
+            if np.count_nonzero(near_bone[rows, columns]) / len(rim) > share:
                 part = np.zeros_like(cavity)
                 cv2.drawContours(part, [rim], -1, 1, cv2.FILLED)
                 if touching is None or (part & touching).any():
