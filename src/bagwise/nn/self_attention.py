@@ -13,7 +13,7 @@ from bagwise.nn.pooling import PackedPooling, Pooled
 
 EXACT_UP_TO = 512
 # One more call of the attention kernel takes about as long as this many pairs of instances.
-_PAIRS_PER_CALL = 2000
+_PAIRS_PER_CALL = 8000
 _QUICKER_UNFUSED_UP_TO = 96
 
 

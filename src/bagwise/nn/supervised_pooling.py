@@ -107,7 +107,7 @@ class DualStreamPooling(PackedPooling):
         highest = (critical * self.scores.weight).sum(-1) + self.scores.bias
         # q_i'q_m is h_i'W'q_m plus a constant, so no other instance's query is ever computed.
         direction = self.query(critical) @ self.query.weight / math.sqrt(self.query.out_features)
-        logits = layout.masked(direction @ x.mT)
+        logits = layout.masked((x @ direction.mT).mT)
         features = torch.cat([(logits.softmax(-1) @ x).flatten(1), highest], dim=1)
         return Pooled(features, logits, lambda y: _cross_entropy(highest, y).sum(-1).mean())
 
