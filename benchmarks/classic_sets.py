@@ -1,6 +1,6 @@
 """Accuracy on MUSK1, MUSK2, Elephant, Fox and Tiger, by stratified 10-fold cross-validation.
 
-python -m benchmarks.classic_sets [--repeats N] [--tuned] [--set KEY=VALUE] [MODEL ...]
+python -m benchmarks.classic_sets [--repeats N] [--seed N] [--tuned] [--set KEY=VALUE] [MODEL ...]
 """
 
 import argparse
@@ -29,9 +29,10 @@ def tuned_settings(name: str, bags: list[np.ndarray], labels: np.ndarray) -> dic
     return search.fit(bags, labels).best_params_
 
 
-def accuracy(name: str, data_set: str, repeats: int, tuned: bool, settings: dict) -> float:
+def accuracy(
+    name: str, data_set: str, folds: RepeatedStratifiedKFold, tuned: bool, settings: dict
+) -> float:
     bags, labels = public_bags(f"benchmarks/{data_set}.csv")
-    folds = RepeatedStratifiedKFold(n_splits=10, n_repeats=repeats, random_state=0)
     right = []
     for kept, held in folds.split(bags, labels):
         training = [bags[bag] for bag in kept], labels[kept]
@@ -44,13 +45,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=0, help="of the folds")
     parser.add_argument("--tuned", action="store_true", help="choose C and gamma of SVMs")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
     settings = parse_settings(arguments.set)
+    folds = RepeatedStratifiedKFold(
+        n_splits=10, n_repeats=arguments.repeats, random_state=arguments.seed
+    )
     print_header("model", *SETS, "mean")
     for name in arguments.models:
-        scores = [accuracy(name, s, arguments.repeats, arguments.tuned, settings) for s in SETS]
+        scores = [accuracy(name, s, folds, arguments.tuned, settings) for s in SETS]
         print_row(name, *(f"{score:.1f}" for score in [*scores, np.mean(scores)]))
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from bagwise.models.base import BagClassifier
     from bagwise.models.classical.forest import MILForest
     from bagwise.models.classical.set_svm import SetSVM
+    from bagwise.models.classical.summary_svm import SummarySVM
     from bagwise.models.classical.summary_trees import SummaryTrees
     from bagwise.models.classical.svm import MiSVM, TopKSVM, WitnessSVM
     from bagwise.models.classical.top_logistic import TopLogistic
@@ -81,6 +82,7 @@ __all__ = [
     "SetSVM",
     "SmoothAtt",
     "SumMIL",
+    "SummarySVM",
     "SummaryTrees",
     "TopKMIL",
     "TopKSVM",

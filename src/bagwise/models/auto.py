@@ -21,6 +21,7 @@ from bagwise.utils.text import readable_bytes
 
 SHORT_LIST: dict[str, tuple[str, dict[str, Any]]] = {
     "summary-trees": ("summary-trees", {}),
+    "summary-svm": ("summary-svm", {"calibrate": False}),
     "set-svm": ("set-svm", {"calibrate": False}),
     "top-logistic": ("top-logistic", {}),
     "top-logistic k=5": ("top-logistic", {"k": 5}),

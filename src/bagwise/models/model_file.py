@@ -155,7 +155,7 @@ def _packed(value: Any) -> Any:
     if isinstance(value, Settings):
         return model_state(value)  # type: ignore[arg-type]
     if dataclasses.is_dataclass(value):
-        return vars(value)
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return {key: _packed(part) for key, part in value.items()} if isinstance(value, dict) else value
 
 

@@ -58,6 +58,9 @@ MODELS = {
         "classical.forest", "MILForest", "Leistner et al. 2010; Hering 2017"
     ),
     "set-svm": Registration("classical.set_svm", "SetSVM", "Gärtner et al. 2002"),
+    "summary-svm": Registration(
+        "classical.summary_svm", "SummarySVM", "Gärtner et al. 2002, on bag summaries"
+    ),
     "summary-trees": Registration(
         "classical.summary_trees", "SummaryTrees", "Geurts et al. 2006, on bag summaries"
     ),

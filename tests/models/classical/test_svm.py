@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from scipy.special import logit
+from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, LinearSVC
 
 from bagwise import BagwiseError, make_model
+from bagwise.models.classical import summary_svm
 from bagwise.models.classical.svm_solvers import ExactSolver, PrimalSolver
 from bagwise.synthetic import heads
 from benchmarks.feature_sets import planted_bags
@@ -74,6 +77,38 @@ def test_set_svm_uses_the_normalised_set_kernel():
     expected = SVC(kernel="precomputed", C=10).fit(gram, LABELS).decision_function(gram)
     model = make_model("set-svm", calibrate=False).fit(BAGS, LABELS)
     np.testing.assert_allclose(logit(model.predict_proba(BAGS)[:, 1]), expected, atol=0.01)
+
+
+def test_summary_svm_follows_its_two_distances():
+    clipped = [bag.clip(-3, 3) for bag in standardised(BAGS)]
+    rows = np.array([np.r_[b.min(0), b.max(0), b.mean(0), b.std(0)] for b in clipped])
+    nearest = np.array([[cdist(a, b).min(axis=1).mean() for b in clipped] for a in clipped])
+    by_statistics, by_instances = cdist(rows, rows, "cityblock"), nearest + nearest.T
+    gram = sum(np.exp(-d / d.mean()) for d in (by_statistics, by_instances)) / 2
+    svm = SVC(kernel="precomputed", C=10).fit(gram, LABELS)
+    answers = make_model("summary-svm", calibrate=False).fit(BAGS, LABELS).explain_all(BAGS)
+    margins = logit(answers.probability)
+    np.testing.assert_allclose(margins, svm.decision_function(gram), atol=0.01)
+    np.testing.assert_allclose([logit(one.scores.max()) for one in answers], margins)
+
+
+def test_summary_svm_samples_a_large_bag_whatever_its_order(monkeypatch):
+    monkeypatch.setattr(summary_svm, "_MOST_SAMPLED_INSTANCES", 3 * len(BAGS))
+    model = make_model("summary-svm", calibrate=False).fit(BAGS, LABELS)
+    assert model.samples_.sizes.max() == 3 < len(BAGS[0])
+    np.testing.assert_allclose(*model.predict_proba([BAGS[0], BAGS[0][::-1]]))
+
+
+@pytest.mark.parametrize("most_for_exact", [200, 100])
+def test_summary_svm_finds_bags_and_instances_also_on_landmarks(most_for_exact, monkeypatch):
+    monkeypatch.setattr(summary_svm, "_MOST_FOR_EXACT_KERNEL", most_for_exact)
+    (bags, y), (new, new_y) = (planted_bags(200, sizes=(8, 12), seed=n) for n in (0, 1))
+    model = make_model("summary-svm", calibrate=False, landmarks=40).fit(bags, y)
+    assert (len(model.samples_) == 40) == (most_for_exact < 200)
+    answers = model.explain_all(new)
+    assert roc_auc_score(new_y, answers.probability) > 0.95
+    found = [answers[n].scores.argmax() == new[n].sum(axis=1).argmax() for n in range(1, 200, 2)]
+    assert np.mean(found) > 0.9
 
 
 def test_on_images_it_says_how_to_get_features(tmp_path):
