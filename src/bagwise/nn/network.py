@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -219,4 +220,4 @@ def batched(bags: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
 def as_tensor(bags: Sequence[np.ndarray], like: torch.nn.Module) -> Tensor:
     """The bags' instances end to end, on the device of a module."""
     instances = bags[0] if len(bags) == 1 and bags[0].flags.writeable else np.concatenate(bags)
-    return torch.from_numpy(instances).to(next(iter(like.state_dict().values())).device)
+    return torch.from_numpy(instances).to(next(chain(like.parameters(), like.buffers())).device)
