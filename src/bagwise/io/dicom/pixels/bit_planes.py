@@ -5,10 +5,11 @@ to skip them, so the packet headers (ITU-T T.800, B.10) are rewritten to promise
 passes. The result is a valid stream, and its edges are as sharp as the original's.
 """
 
+import re
 import struct
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
 
 _SOC, _SIZ, _COD, _QCD, _COM, _SOT, _SOD, _EOC = (
@@ -19,6 +20,8 @@ _LAYERS_FIRST = 0
 _PASS_FIELDS = (1, 1, 2, 5, 7)
 _MOST_PLANES = 38
 _MOST_CONTRIBUTIONS = 20_000
+_MOST_BYTES_PER_BLOCK = 16
+_RUNS = re.compile(rb"[^\xff]*\xff|[^\xff]+")
 
 Dropped = Sequence[tuple[int, int]]
 
@@ -53,65 +56,77 @@ def _shortened(stream: bytes, dropped: Dropped) -> bytes:
         end = place + 2 + struct.unpack_from(">H", stream, place + 2)[0]
         segments[marker], start_of_tile, place = stream[place + 4 : end], place, end
     _require(_SOT in segments)
-    reader = _Reader(stream, place + len(_SOD))
-    body = b"".join(_packet(reader, *packet) for packet in _packets(segments, dropped))
-    _require(stream[reader.place :] == _EOC)
+    place, body = place + len(_SOD), bytearray()
+    for layer, bands in _packets(segments, dropped):
+        packet, place = _packet(stream, place, layer, bands)
+        body += packet
+    _require(stream[place:] == _EOC)
     # A tile part of length 0 lasts until the end.
     tile_header = _SOT + struct.pack(">HHIBB", 10, 0, 0, 0, 1) + _SOD
     return stream[:start_of_tile] + tile_header + body + _EOC
 
 
-class _Reader:
-    """The bits of packet headers. After a byte of all ones, the next has only seven."""
+class _Header:
+    """A packet's header as a string of bits. After a byte of all ones, the next has only seven."""
 
-    def __init__(self, stream: bytes, place: int) -> None:
-        self.stream, self.place, self._waiting = stream, place, ""
-        self.copy: list[str] = []
+    def __init__(self, stream: bytes, start: int, blocks: int) -> None:
+        self._bytes = stream[start : start + 1 + _MOST_BYTES_PER_BLOCK * blocks]
+        first, *others = (
+            f"{int.from_bytes(run):0{8 * len(run)}b}" for run in _RUNS.findall(self._bytes)
+        )
+        self._bits = first + "".join(run[1:] for run in others)
+        self.place = 0
+        self.edits: list[tuple[int, int, str]] = []
 
-    def bits(self, count: int) -> int:
-        while len(self._waiting) < count:
-            is_stuffed = self.copy and self.stream[self.place - 1] == 0xFF
-            self._waiting += f"{self.stream[self.place]:08b}"[1 if is_stuffed else 0 :]
-            self.place += 1
-        self.copy.append(self._waiting[:count])
-        self._waiting = self._waiting[count:]
-        return int(self.copy[-1], 2)
+    def number(self, width: int) -> int:
+        self.place += width
+        return int(self._bits[self.place - width : self.place], 2)
 
-    def end_header(self) -> bytes:
-        """`copy` as a header of its own."""
-        bits, header, start = "".join(self.copy), bytearray(), 0
-        while (is_stuffed := header.endswith(b"\xff")) or start < len(bits):
-            header.append(int(bits[start : start + 8 - is_stuffed].ljust(8 - is_stuffed, "0"), 2))
-            start += 8 - is_stuffed
-        self.place += self.stream[self.place - 1] == 0xFF
-        self.copy, self._waiting = [], ""
-        return bytes(header)
+    def count_until(self, bit: str, most: int) -> int:
+        """How many bits come before the next `bit`, which is read too if they are under `most`."""
+        found = self._bits.find(bit, self.place, self.place + most)
+        count = most if found < 0 else found - self.place
+        self.place += count + (found >= 0)
+        return count
 
-    def take(self, size: int) -> bytes:
-        self.place += size
-        return self.stream[self.place - size : self.place]
+    def size(self) -> int:
+        """Of the part that was read, in bytes."""
+        size = -(-self.place // 8)
+        while 8 * size - self._bytes.count(b"\xff", 0, size - 1) < self.place:
+            size += 1
+        return size + (self._bytes[size - 1] == 0xFF)
+
+    def edited(self) -> bytes:
+        if not self.edits:
+            return self._bytes[: self.size()]
+        bits, packed = self._bits[: self.place], b""
+        for start, end, replacement in reversed(self.edits):
+            bits = bits[:start] + replacement + bits[end:]
+        while bits:
+            size = -(-len(bits) // 8)
+            run = _RUNS.findall(int(bits.ljust(8 * size, "0"), 2).to_bytes(size))[0]
+            packed += run
+            bits = "0" + bits[8 * len(run) :] if run.endswith(b"\xff") else ""
+        return packed
 
 
 class _TagTree:
     """A quadtree of minima over a band's code blocks (B.10.2)."""
 
     def __init__(self, side: int) -> None:
-        self._depth = (side - 1).bit_length()
-        self._at_least = defaultdict[tuple[int, int, int], int](int)
-        self._known: set[tuple[int, int, int]] = set()
+        self._levels = range((side - 1).bit_length(), -1, -1)
+        self._nodes: dict[tuple[int, int, int], tuple[int, bool]] = {}
 
-    def value(self, reader: _Reader, row: int, column: int, limit: int) -> int:
+    def value(self, header: _Header, row: int, column: int, limit: int) -> int:
         """The block's value, or `limit` if it is no lower."""
         value = 0
-        for level in range(self._depth, -1, -1):
+        for level in self._levels:
             node = level, row >> level, column >> level
-            value = max(value, self._at_least[node])
-            while value < limit and node not in self._known:
-                if reader.bits(1):
-                    self._known.add(node)
-                else:
-                    value += 1
-            self._at_least[node] = value
+            at_least, is_known = self._nodes.get(node, (0, False))
+            value = max(value, at_least)
+            if not is_known:
+                value += header.count_until("1", limit - value)
+                self._nodes[node] = value, value < limit
         return value
 
 
@@ -166,51 +181,52 @@ def _packets(segments: dict[bytes, bytes], dropped: Dropped) -> Iterator[tuple[i
     return ((layer, bands) for bands in resolutions for layer in range(layers))
 
 
-def _packet(reader: _Reader, layer: int, bands: list[_Band]) -> bytes:
-    parts = []
-    if reader.bits(1):
-        for band in bands:
-            for place in product(range(band.rows), range(band.columns)):
-                parts.append(_contribution(reader, layer, band, place))
-    header = reader.end_header()
-    return header + b"".join(reader.take(size)[: size if kept else 0] for size, kept in parts)
+def _packet(stream: bytes, start: int, layer: int, bands: list[_Band]) -> tuple[bytes, int]:
+    """The shortened packet, and where the next one starts."""
+    places = [(band, at) for band in bands for at in product(range(band.rows), range(band.columns))]
+    header = _Header(stream, start, len(places))
+    sizes = [_contribution(header, layer, *place) for place in places] if header.number(1) else []
+    parts, start = [header.edited()], start + header.size()
+    for size, is_kept in sizes:
+        parts.append(stream[start : start + size * is_kept])
+        start += size
+    return b"".join(parts), start
 
 
 def _contribution(
-    reader: _Reader, layer: int, band: _Band, place: tuple[int, int]
+    header: _Header, layer: int, band: _Band, place: tuple[int, int]
 ) -> tuple[int, bool]:
-    """How many bytes a packet has for one block, and whether they stay. It edits `reader.copy`."""
-    start = len(reader.copy)
+    """How many bytes a packet has for one block, and whether they stay. It edits the header."""
+    start = header.place
     if place not in band.blocks:
-        if band.first_layers.value(reader, *place, limit=layer + 1) > layer:
+        if band.first_layers.value(header, *place, limit=layer + 1) > layer:
             return 0, False
-        planes = band.wanted_planes - band.empty_planes.value(reader, *place, _MOST_PLANES)
+        planes = band.wanted_planes - band.empty_planes.value(header, *place, _MOST_PLANES)
         band.blocks[place] = _Block(wanted_passes=max(1, 3 * planes - 2))
-    elif not reader.bits(1):
+    elif not header.number(1):
         return 0, False
 
-    block, start_of_passes, passes = band.blocks[place], len(reader.copy), 1
+    block, start_of_passes, passes = band.blocks[place], header.place, 1
     for width in _PASS_FIELDS:
-        passes += (value := reader.bits(width))
+        passes += (value := header.number(width))
         if value < 2**width - 1:
             break
-    end_of_passes = len(reader.copy)
-    while reader.bits(1):
-        block.length_bits += 1
-    _require(block.length_bits <= 32)
-    size = reader.bits(block.length_bits + passes.bit_length() - 1)
+    end_of_passes = header.place
+    block.length_bits += header.count_until("0", _MOST_PLANES)
+    size = header.number(block.length_bits + passes.bit_length() - 1)
 
     kept = min(passes, block.wanted_passes)
     block.wanted_passes -= kept
     if not kept:
-        reader.copy[start:] = "0"
+        header.edits.append((start, header.place, "0"))
     elif kept < passes:
         # Fewer passes have a shorter field for their size, unless further ones lengthen it again.
         lengthening = "1" * (passes.bit_length() - kept.bit_length())
-        reader.copy[start_of_passes:end_of_passes] = [_passes_code(kept), lengthening]
+        header.edits.append((start_of_passes, end_of_passes, _passes_code(kept) + lengthening))
     return size, kept > 0
 
 
+@cache
 def _passes_code(passes: int) -> str:
     code, rest = "", passes - 1
     for width in _PASS_FIELDS:

@@ -33,6 +33,13 @@ class _Helper:
         )
         self._requests = cast(IO[bytes], self.process.stdin)
         self._replies = cast(IO[bytes], self.process.stdout)
+        if sys.platform == "linux":
+            import fcntl
+
+            # A frame would otherwise cross in eight parts, each with a wait for the other side.
+            for pipe in (self._requests, self._replies):
+                with suppress(OSError):
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
 
     def ask(self, request: list[object], data: bytes) -> np.ndarray | None:
         self._requests.write(json.dumps([len(data), *request]).encode() + b"\n")
