@@ -7,6 +7,7 @@ from bagwise import load_model, make_model
 from bagwise.models.auto import SHORT_LIST
 from benchmarks.feature_sets import planted_bags
 from benchmarks.plain_loops import standardised
+from tests.support import centroid
 
 
 def test_the_choice_follows_the_data():
@@ -16,6 +17,14 @@ def test_the_choice_follows_the_data():
     assert "set-svm" not in one_instance.members_
     counts = make_model("auto").fit(*planted_bags(60, zeta=8, sizes=(20, 20)))
     assert "top-logistic" not in counts.members_
+
+
+def test_models_that_tie_on_easy_data_are_all_kept_so_a_finding_survives_dilution():
+    bags, y, marks = centroid.planted_bags(120, shift=8.0)
+    model = make_model("auto").fit(bags[:60], y[:60])
+    assert {"summary-svm", "top-logistic"} <= model.members_.keys()
+    normal = np.concatenate(bags)[np.concatenate(marks) == 0]
+    assert model.predict([np.r_[bag, normal[: 20 * len(bag)]] for bag in bags[61::2]]).all()
 
 
 def test_several_labels_and_classes_go_to_a_network(tmp_path):

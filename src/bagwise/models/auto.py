@@ -30,6 +30,8 @@ SHORT_LIST: dict[str, tuple[str, dict[str, Any]]] = {
 }
 NETWORK = "att-mil"
 _MOST_BYTES_FOR_THE_SHORT_LIST = 250_000_000
+# On easy data the standard error vanishes, and one model would win by a hair.
+_NEGLIGIBLE_LOSS = 0.01
 
 
 class Auto(BagClassifier):
@@ -112,7 +114,7 @@ class Auto(BagClassifier):
         losses = {t: np.logaddexp(0, z[known]) - y_true * z[known] for t, z in logits.items()}
         self.losses_ = {title: float(loss.mean()) for title, loss in losses.items()}
         best = min(losses.values(), key=np.mean)
-        limit = best.mean() + best.std() / np.sqrt(len(best))
+        limit = best.mean() + max(best.std() / np.sqrt(len(best)), _NEGLIGIBLE_LOSS)
         self.calibrations_ = {t: calibrations[t] for t in candidates if self.losses_[t] <= limit}
         return np.mean([logits[title] for title in self.calibrations_], axis=0)[:, None]
 
