@@ -38,12 +38,12 @@ def predicted(model: Path, output: Path, data: Path) -> None:
 
 
 def measure(work: Callable[[Path], None], warm_up: Path, data: Path) -> tuple[float, float]:
-    """Seconds, and the process's peak memory in MB."""
+    """Seconds of CPU time, and the process's peak memory in MB."""
     work(warm_up)
-    started = time.perf_counter()
+    started = time.process_time()
     work(data)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return time.perf_counter() - started, peak / (1e6 if sys.platform == "darwin" else 1e3)
+    return time.process_time() - started, peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def write_copies(folder: Path, count: int, volumes: list[np.ndarray]) -> None:
@@ -61,7 +61,7 @@ def main() -> None:
         heads.draw_head(random, bleeds=n % 2, size=_SIZE, slices=_SLICES)[0] for n in range(10)
     ]
     tall = np.tile(heads.draw_head(random, bleeds=1, size=512, slices=12)[0], (50, 1, 1))
-    print("| att-gp | on | ms a scan | peak MB |\n|---|---|---:|---:|")
+    print("| att-gp | on | CPU ms per scan | peak MB |\n|---|---|---:|---:|")
     context = multiprocessing.get_context("spawn")
     with (
         tempfile.TemporaryDirectory() as scratch,
