@@ -31,6 +31,8 @@ def data_uri(picture: np.ndarray, *, largest: int = 512) -> str:
 
 def heat_uri(heat: np.ndarray) -> str | None:
     """Values in [0, 1] as a see-through PNG to lay over a picture; None if nothing would show."""
+    if not heat.any():
+        return None
     colours = heat_colours(shrunk(np.asarray(heat, dtype=np.float32), _LARGEST_HEAT_MAP))
     if not colours[..., 3].any():
         return None

@@ -1,5 +1,6 @@
 """Finding the cranial cavity in windowed slices."""
 
+from collections.abc import Iterator
 from functools import cache
 
 import cv2
@@ -36,6 +37,7 @@ class Tissues:
         smooth = cv2.blur(image, (3, 3)) if pixel_mm < 1.5 else image
         self.soft = (smooth > grey_level(-10, window)).view(np.uint8) & (1 - self.bone)
         self.core = cv2.morphologyEx(self.soft, cv2.MORPH_OPEN, self._disc(_NARROWEST_MM))
+        self._rims = list(self._find_rims())
 
     def enclosed(self, share: float = 0.75, touching: np.ndarray | None = None) -> np.ndarray:
         """The parts of `core`, with their holes, of whose rim at least `share` lies on bone.
@@ -43,18 +45,22 @@ class Tissues:
         Scalp and neck border on air and fat instead. With `touching`, only the parts that overlap
         that mask count.
         """
-        near_bone = cv2.dilate(self.bone, self._disc(_NEAR_BONE_MM))
         cavity = np.zeros(self.core.shape, np.uint8)
-        for rim in cv2.findContours(self.core, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
-            if -cv2.contourArea(rim, oriented=True) * self._pixel_mm**2 <= _SMALLEST_PART_MM2:
-                continue
-            columns, rows = np.asarray(rim[:, 0].T, np.int32)
-            if np.count_nonzero(near_bone[rows, columns]) / len(rim) > share:
+        for rim, share_on_bone in self._rims:
+            if share_on_bone > share:
                 part = np.zeros_like(cavity)
                 cv2.drawContours(part, [rim], -1, 1, cv2.FILLED)
                 if touching is None or (part & touching).any():
                     cavity |= part
         return cavity
+
+    def _find_rims(self) -> Iterator[tuple[np.ndarray, float]]:
+        """The outer rim of each large part of `core`, and the share of it that lies on bone."""
+        near_bone = cv2.dilate(self.bone, self._disc(_NEAR_BONE_MM))
+        for rim in cv2.findContours(self.core, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
+            if -cv2.contourArea(rim, oriented=True) * self._pixel_mm**2 > _SMALLEST_PART_MM2:
+                columns, rows = np.asarray(rim[:, 0].T, np.int32)
+                yield rim, np.count_nonzero(near_bone[rows, columns]) / len(rim)
 
     def _disc(self, radius_mm: float) -> np.ndarray:
         return disc(max(1, round(radius_mm / self._pixel_mm)))
