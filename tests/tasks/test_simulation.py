@@ -7,7 +7,7 @@ import pytest
 from bagwise.io.window import Window
 from bagwise.tasks.hemorrhage.simulation import bleeds, mimics
 from bagwise.tasks.hemorrhage.simulation.anatomy import Anatomy
-from bagwise.tasks.hemorrhage.simulation.canvas import Canvas, Painter
+from bagwise.tasks.hemorrhage.simulation.canvas import Canvas, Paint, Painter
 from bagwise.tasks.hemorrhage.simulation.crops import CropSampler, with_neighbours
 
 BRAIN = 30
@@ -19,8 +19,14 @@ ANCHORS = {
     **dict.fromkeys(["ventricle", "cistern"], (85, 64)),
     "cortex": (64, 24),
     "falx": (40, 64),
+    "sinus": (15, 64),
 }
-FAINT = (bleeds.old_crescent, bleeds.faint_blob)
+# In Hounsfield units above the brain, of the bleeds that differ from usual fresh blood.
+MEDIAN_PEAKS = {
+    bleeds.old_crescent: (0, 50),
+    bleeds.faint_blob: (0, 50),
+    bleeds.dense_blob: (45, 65),
+}
 
 
 def phantom():
@@ -28,6 +34,10 @@ def phantom():
     hu = np.select([RADIUS < 50, RADIUS < 55, RADIUS < 58], [BRAIN, 1000, 40], -1000)
     hu[80:92, 50:78], hu[20:60, 63:66] = 5, BRAIN + 18
     return np.float32([hu] * 3)
+
+
+def even_head():
+    return np.float32([np.select([RADIUS < 50, RADIUS < 55], [BRAIN, 1000], -1000)] * 3)
 
 
 def painted(paint, site):
@@ -75,8 +85,9 @@ def test_a_bleed_is_as_dense_as_blood_and_stays_in_the_cavity(painter):
         (phantom()[1] + change)[blood].max() - BRAIN for change, blood in paints if blood.any()
     ]
     assert len(peaks) >= 10
-    assert (0 if painter.paint in FAINT else 20) < np.median(peaks) < 50
-    assert max(peaks) < 70
+    lowest, highest = MEDIAN_PEAKS.get(painter.paint, (20, 50))
+    assert lowest < np.median(peaks) < highest
+    assert max(peaks) < highest + 20
     assert painter.subtype in bleeds.SUBTYPES
 
 
@@ -111,7 +122,7 @@ def test_a_look_alike_puts_no_blood_in_the_cavity():
 
 
 def test_the_midline_follows_a_slanted_falx_that_is_off_centre():
-    hu = np.where(RADIUS < 50, BRAIN, np.where(RADIUS < 55, 1000, -1000)).astype(np.float32)
+    hu = even_head()[0]
     falx = cv2.line(np.zeros((128, 128), np.uint8), (55, 0), (81, 127), 1) & (RADIUS < 50)
     anatomy = Anatomy(windowed(np.array([hu + 25 * falx] * 2))[:, 0], WINDOWS[0])
     rows, columns = np.nonzero(anatomy.midline[0])
@@ -133,9 +144,27 @@ def test_the_marked_blood_is_what_brightens_in_every_window(monkeypatch):
     assert 20 < np.median(narrow) < 50
 
 
+@pytest.mark.parametrize(
+    ("depths", "change", "shows"),
+    [((10, 50), 30, True), ((10, 50), 4, False), ((0, 1), 15, False)],
+    ids=["clear", "faint", "against the skull"],
+)
+def test_blood_that_does_not_show_is_not_marked(depths, change, shows):
+    def paint(canvas):
+        cover = np.float32((canvas.depth > depths[0]) & (canvas.depth <= depths[1]))
+        return Paint(change * cover, cover)
+
+    head, rng = (
+        CropSampler(windowed(even_head()), WINDOWS, simulate=False),
+        np.random.default_rng(0),
+    )
+    crops = [head.painted(Painter(paint, "brain", 1), rng) for _ in range(20)]
+    assert any(crops) == shows
+
+
 def test_a_crop_holds_its_place_and_is_repeatable():
     hu = np.full((3, 128, 128), BRAIN, np.float32)
-    hu[2, 28:33, 88:93] = 100
+    hu[2, 27:34, 87:94] = 100
     head, place = phantom_head(hu), np.array([2, 30, 90])
     images = [head.around(place, np.random.default_rng(seed)).image for seed in range(20)]
     for seed, image in enumerate(images):

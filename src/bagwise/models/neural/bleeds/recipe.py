@@ -243,7 +243,7 @@ def _outline_loss(outlined: Outlined, blood: Tensor, subtypes: Tensor) -> Tensor
     logits = (outlined.kinds * cover).sum((2, 3)) / cover.sum((2, 3)).clamp(min=1e-3)
     mistaken = cross_entropy(logits, subtypes.clamp(min=0), reduction="none")
     pixels = binary_cross_entropy_with_logits(outlined.pixels, blood)
-    return 2 * pixels + 0.5 * _mean(1 - dice + mistaken, is_painted)
+    return pixels + 0.5 * _mean((1 - dice) / 2 + mistaken, is_painted)
 
 
 @torch.no_grad()

@@ -91,6 +91,7 @@ class Anatomy:
             "ventricle": ventricle,
             "cistern": fluid & ~ventricle,
             "falx": (self.midline > 0) & ~(deep & (level <= 3)),
+            "sinus": (self.midline > 0) & ~inner,
             "tentorium": cortex & (level >= -5) & (level <= -1),
         }
         sites = {name: np.flatnonzero(mask) for name, mask in masks.items()}

@@ -105,6 +105,16 @@ def blob(canvas: Canvas) -> Paint:
     return Paint(change, cover)
 
 
+def dense_blob(canvas: Canvas) -> Paint:
+    """Intraparenchymal, and so dense that a brain window shows it as white as bone."""
+    inside = _ragged(canvas, canvas.log_uniform(7, 26))
+    cover = ramp(inside, canvas.log_uniform(1, 4)) * canvas.cavity
+    change = canvas.brighten(cover, canvas.clot(42, 62))
+    if canvas.chance(0.6):
+        change += _swelling(canvas, inside, cover)
+    return Paint(change, cover)
+
+
 def faint_blob(canvas: Canvas) -> Paint:
     """Intraparenchymal, days old or at the edge of the slice: hazy, in wide swelling."""
     radius = canvas.log_uniform(3.5, 16)
@@ -164,16 +174,17 @@ def in_sulci(canvas: Canvas) -> Paint:
 
 
 BLEEDS = (
-    Painter(lens, "rim", 0.05, "epidural", 60),
-    Painter(lens, "vault", 0.17, "epidural", 45),
-    Painter(crescent, "vault", 0.12, "subdural", 60),
+    Painter(lens, "rim", 0.03, "epidural", 60),
+    Painter(lens, "vault", 0.13, "epidural", 45),
+    Painter(crescent, "vault", 0.09, "subdural", 60),
     Painter(old_crescent, "vault", 0.07, "subdural", 60),
     Painter(along_falx, "falx", 0.04, "subdural"),
     Painter(on_tentorium, "tentorium", 0.03, "subdural"),
     Painter(in_cisterns, "cistern", 0.08, "subarachnoid", 40),
-    Painter(in_sulci, "cortex", 0.07, "subarachnoid"),
+    Painter(in_sulci, "cortex", 0.09, "subarachnoid"),
     Painter(blob, "brain", 0.15, "intraparenchymal"),
-    Painter(faint_blob, "brain", 0.08, "intraparenchymal"),
+    Painter(dense_blob, "brain", 0.04, "intraparenchymal", 80),
+    Painter(faint_blob, "brain", 0.12, "intraparenchymal"),
     Painter(contusion, "cortex", 0.09, "intraparenchymal"),
     Painter(in_ventricle, "ventricle", 0.06, "intraventricular", 40),
 )

@@ -53,7 +53,7 @@ class Canvas:
         if not inside.size:
             return 32.0
         # Above the median, because fluid takes up part of the cavity.
-        return min(max(float(np.sort(inside)[len(inside) * 3 // 5]), 22), 38)
+        return min(max(float(np.sort(inside)[len(inside) * 3 // 5]), 20), 45)
 
     @cached_property
     def depth(self) -> np.ndarray:

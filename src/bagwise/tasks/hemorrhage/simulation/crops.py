@@ -13,11 +13,15 @@ from bagwise.tasks.hemorrhage.cranium import reference_channel
 from bagwise.tasks.hemorrhage.simulation import mimics
 from bagwise.tasks.hemorrhage.simulation.anatomy import Anatomy
 from bagwise.tasks.hemorrhage.simulation.bleeds import BLEEDS
-from bagwise.tasks.hemorrhage.simulation.canvas import Canvas, Painter
+from bagwise.tasks.hemorrhage.simulation.canvas import Canvas, Painter, blur
 
 CROP_SIDE = 64
 
-_BRAIN_HU, _VISIBLE_HU = 34, 8
+_BRAIN_HU = 34
+# To show, blood must change a pixel, differ from the brain, and lie clear of the skull's edge.
+_VISIBLE_CHANGE_HU, _VISIBLE_CONTRAST_HU, _VISIBLE_DEPTH = 8, 10, 2.5
+# Nearer to the skull, white blood would pass for a part of it.
+_DEPTH_IF_WHITE = 10
 _PIXELS = np.dstack([*np.indices((CROP_SIDE,) * 2)[::-1], np.ones((CROP_SIDE,) * 2)]).astype("f4")
 
 
@@ -84,15 +88,29 @@ class CropSampler:
         place = np.unravel_index(sites[rng.integers(len(sites))], self._landmarks.shape)
         hu, canvas = self._view(np.array(place), rng)
         change, cover = painter.paint(canvas)
+        if canvas.chance(0.7):
+            # A scanner draws no edge as sharply as a painter does.
+            change = blur(change.astype(np.float32), canvas.uniform(0.4, 1.6))
         if cover is None:
             return Crop(self._finish(hu + change[:, None], canvas))
+        if canvas.chance(0.3):
+            change = np.minimum(change, change * canvas.uniform(0.6, 1))
         blood = cover[1] > 0.5
-        is_grey = canvas.hu[1] + change[1] < self._high[self._reference] - 6
-        if (blood & is_grey & (np.abs(change[1]) > _VISIBLE_HU)).sum() < painter.fewest_pixels:
+        if (blood & self._shows(change[1], canvas)).sum() < painter.fewest_pixels:
             return None
         if painter.site in ("rim", "vault") and canvas.chance(0.25):
             change = change + mimics.scalp_swelling(canvas).change
         return Crop(self._finish(hu + change[:, None], canvas), blood, painter.subtype)
+
+    def _shows(self, change: np.ndarray, canvas: Canvas) -> np.ndarray:
+        """Blood that nobody could see would teach a network to suspect every place like it."""
+        is_grey = canvas.hu[1] + change < self._high[self._reference] - 6
+        return (
+            (is_grey | (canvas.depth[1] > _DEPTH_IF_WHITE))
+            & (np.abs(change) > _VISIBLE_CHANGE_HU)
+            & (np.abs(canvas.smooth[1] + change - canvas.brain) > _VISIBLE_CONTRAST_HU)
+            & (canvas.depth[1] > _VISIBLE_DEPTH)
+        )
 
     @cached_property
     def _landmarks(self) -> np.ndarray:
@@ -107,7 +125,7 @@ class CropSampler:
         grey = [[_warp(image, grid, how) for image in self.slices[level]] for level in levels]
         hu = self._low + np.array(grey, np.float32) * ((self._high - self._low) / 255)
         # Most scanners show the brain darker, and with more contrast, than CT-ICH's does.
-        gain, shift = float(rng.uniform(-0.15, 0.3)), float(rng.uniform(-8, 4))
+        gain, shift = float(rng.uniform(-0.35, 0.5)), float(rng.uniform(-10, 4))
         hu += self._unclipped(hu) * ((hu - _BRAIN_HU) * gain + shift)
         marks = np.array([_warp(self._landmarks[at], grid, cv2.INTER_NEAREST) for at in levels])
         cavity, midline = (marks > 0).view(np.uint8), (marks > 1).view(np.uint8)
@@ -119,8 +137,10 @@ class CropSampler:
 
     def _finish(self, hu: np.ndarray, canvas: Canvas) -> np.ndarray:
         """Add what the scanner adds to blood and brain alike, and window the result."""
-        if self.simulate and canvas.chance(0.15):
+        if self.simulate and canvas.chance(0.25):
             hu = hu + mimics.artefacts(canvas).change[:, None]
+        if self.simulate and canvas.chance(0.5):
+            hu = hu + mimics.bone_glow(canvas).change[:, None]
         hu = hu.clip(self._low, self._high).astype(np.float32, copy=False)
         # A slice on its own is its own neighbour, and so are the first and the last.
         if canvas.chance(0.5):
@@ -139,6 +159,8 @@ class CropSampler:
         if canvas.chance(0.4):
             soft = np.array([cv2.GaussianBlur(image, (3, 3), 0.8) for image in grey])
             grey += canvas.uniform(-1, 0.9) * (soft - grey)
+        if canvas.chance(0.2):
+            grey = blur(grey, canvas.uniform(0.6, 1.3))
         return np.tile(grey.clip(0, 255), (3 // len(hu), 1, 1))
 
     def _unclipped(self, hu: np.ndarray) -> np.ndarray:
@@ -154,7 +176,7 @@ def _choose(painters: Sequence[Painter], rng: np.random.Generator) -> Painter:
 def _random_grid(source: np.ndarray, anchor: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each crop pixel's x and y in the slice: turned, zoomed, flipped and bent about the anchor."""
     widest_turn = np.pi if rng.random() < 0.3 else 0.5
-    angle, zoom = widest_turn * rng.uniform(-1, 1), np.exp(rng.uniform(-0.2, 0.2))
+    angle, zoom = widest_turn * rng.uniform(-1, 1), np.exp(rng.uniform(-0.3, 0.25))
     cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
     stretch = [1 if rng.random() < 0.5 else -1, rng.uniform(0.92, 1.08)]
     linear = np.array([[cos, -sin], [sin, cos]]) * stretch

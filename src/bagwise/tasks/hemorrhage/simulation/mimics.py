@@ -12,6 +12,9 @@ from bagwise.tasks.hemorrhage.simulation.canvas import (
     ramp,
 )
 
+# Just below the end of the common brain window.
+_BONE_HU = 78
+
 
 def scalp_swelling(canvas: Canvas) -> Paint:
     """Blood outside the skull, which goes with injuries but is no intracranial hemorrhage."""
@@ -50,10 +53,25 @@ def dense_falx(canvas: Canvas) -> Paint:
     return Paint(line * density)
 
 
+def venous_sinus(canvas: Canvas) -> Paint:
+    """The superior sagittal sinus: a wedge of flowing blood where the falx meets the skull."""
+    radius, aside = canvas.uniform(4, 9), distance_inside(1 - canvas.midline)
+    inside = radius * (1 - canvas.distance(radius, height=9)) - canvas.uniform(0, 0.6) * aside
+    cover = ramp(inside, 2) * canvas.cavity
+    return Paint(canvas.brighten(cover, canvas.clot(10, 26, mottle=2)))
+
+
+def bright_rim(canvas: Canvas) -> Paint:
+    """A stretch of skull that the slice cuts at a slant, so that it fades into the brain."""
+    region = ramp(1 - canvas.distance(canvas.uniform(25, 90)), 0.8)
+    glow = canvas.uniform(10, 40) * np.exp(-canvas.depth / canvas.log_uniform(1.2, 4))
+    return Paint(glow * region * canvas.cavity)
+
+
 def partial_bone(canvas: Canvas) -> Paint:
     """Bone that reaches into the slice, as the orbital roofs do: white, with a fading edge."""
-    bone = (canvas.hu[1] > 78).astype(np.float32)[None]
-    neighbour = (canvas.hu[2 * canvas.chance(0.3)] > 78).astype(np.float32)[None]
+    bone = (canvas.hu[1] > _BONE_HU).astype(np.float32)[None]
+    neighbour = (canvas.hu[2 * canvas.chance(0.3)] > _BONE_HU).astype(np.float32)[None]
     near = blur(bone + neighbour, canvas.uniform(1.5, 4)) / 2
     region = ramp(1 - canvas.distance(canvas.log_uniform(8, 30)), 0.8)[1]
     ridges = np.exp(canvas.uniform(0.2, 0.8) * canvas.noise(canvas.log_uniform(4, 10))[1])
@@ -87,7 +105,13 @@ def artefacts(canvas: Canvas) -> Paint:
     lines = np.stack([np.interp(fan, knots, h.clip(-2, 2)) for h in heights]).astype(np.float32)
     streaks = lines * canvas.uniform(0, 9) * (1 + 0.5 * canvas.noise(30))
     rim = canvas.uniform(0, 12) * np.exp(-canvas.depth / canvas.uniform(3, 10)) * canvas.cavity
-    return Paint(streaks * (canvas.hu > 2) * (canvas.hu < 78) + rim)
+    return Paint(streaks * (canvas.hu > 2) * (canvas.hu < _BONE_HU) + rim)
+
+
+def bone_glow(canvas: Canvas) -> Paint:
+    """The wider edge that a soft kernel gives to bone. Blurring would miss what the window hid."""
+    bone = (canvas.hu > _BONE_HU).astype(np.float32)
+    return Paint(blur(bone, canvas.log_uniform(0.6, 2.2)) * canvas.log_uniform(20, 120))
 
 
 MIMICS = (
@@ -95,6 +119,8 @@ MIMICS = (
     Painter(calcification, "brain", 0.1),
     Painter(plexus, "ventricle", 0.25),
     Painter(dense_falx, "falx", 0.12),
+    Painter(venous_sinus, "sinus", 0.15),
+    Painter(bright_rim, "rim", 0.15),
     Painter(partial_bone, "base", 0.25),
     Painter(infarct, "brain", 0.13),
 )
