@@ -73,8 +73,9 @@ def ensemble_output(
 ) -> EnsembleOutput:
     """From each network's input to their average. `export` traces this, so it keeps to tensors."""
     pooled, by_instance, maps = [], [], []
-    for network, x in zip(networks, inputs, strict=True):
-        features, score_map = network.encoder(x)
+    first = networks[0].encoder(inputs[0])
+    later = (n.encoder.following(first, x) for n, x in zip(networks[1:], inputs[1:], strict=True))
+    for network, (features, score_map) in zip(networks, [first, *later], strict=True):
         pooled.append(network.pool(features, sizes))
         by_instance.append(network.instance_logits(features, sizes))
         if score_map is not None and score_map.ndim == 4:

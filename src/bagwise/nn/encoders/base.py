@@ -27,6 +27,10 @@ class Encoder(nn.Module):
     def start_from(self, sample: Tensor) -> None:
         """Measure whatever statistics the encoder needs on instances of many training bags."""
 
+    def following(self, first: Encoded, instances: Tensor) -> Encoded:
+        """As a later member of an ensemble, which may save work by what the first one found."""
+        return self(instances)
+
     def embed(self, instances: Tensor) -> Tensor:
         """`(instances, features)` for other models to learn from."""
         return self(instances).features

@@ -1,7 +1,6 @@
 """The parts of a network that finds small lesions: a score map, and attention to its evidence."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,10 +10,12 @@ from torch.nn.functional import avg_pool2d, pad
 from bagwise.nn.encoders.base import Encoded
 from bagwise.nn.encoders.image import ImageEncoder, ScoreMap
 from bagwise.nn.encoders.segmenter import Segmenter
+from bagwise.nn.encoders.slice_context import in_context
 
 STRIDE = 8
 DESCRIPTION_WIDTH = 8
 _NO_EVIDENCE = -10.0
+_MOST_LOST_TO_NEIGHBOURS = 1.5
 
 
 class EvidenceEncoder(ImageEncoder):
@@ -29,12 +30,9 @@ class EvidenceEncoder(ImageEncoder):
         return Encoded(maps.amax(dim=(2, 3)), maps)
 
     def _within_tissue(self, images: Tensor, encode: Callable[[Tensor], Encoded]) -> Encoded:
-        (top, bottom), (left, right) = _tissue_cells(images)
-        inner = images[..., top * STRIDE : bottom * STRIDE, left * STRIDE : right * STRIDE]
+        inner, margins = _without_air(images)
         features, maps = encode(inner)
         assert maps is not None
-        rows, columns = (side // STRIDE for side in images.shape[2:])
-        margins = (left, columns - right, top, rows - bottom)
         return Encoded(features, pad(maps, margins, value=_NO_EVIDENCE))
 
 
@@ -42,17 +40,28 @@ class LesionEncoder(EvidenceEncoder):
     """Trains on crops, and can outline what it finds.
 
     A slice's features are its scores and then a description of its likeliest lesion, as
-    `LesionReadout` gives them. They are smoothed along the scan.
+    `LesionReadout` gives them. Whole slices also get `in_context`, and their maps and features are
+    smoothed along the scan.
 
     Args:
         backbone: Gives `backbone.width` features for each cell of `STRIDE` pixels.
         kinds: Of lesion, for the segmenter to tell apart.
+        judged_slices: As a later member of an ensemble, look only at this many of the first one's
+            best slices, and take its maps for the others.
     """
 
-    def __init__(self, backbone: Any, channels: int, outputs: int, kinds: int) -> None:
+    def __init__(
+        self,
+        backbone: Any,
+        channels: int,
+        outputs: int,
+        kinds: int,
+        judged_slices: int | None = None,
+    ) -> None:
         readout = LesionReadout(backbone.width, outputs)
         super().__init__(backbone, readout, outputs + DESCRIPTION_WIDTH, chunk_pixels=2**18)
         self.segmenter = Segmenter(channels, backbone.width, kinds)
+        self.judged_slices = judged_slices
 
     def train(self, mode: bool = True) -> "LesionEncoder":
         """A batch of crops comes from many patients, so batch norm can use its statistics."""
@@ -60,8 +69,34 @@ class LesionEncoder(EvidenceEncoder):
         return self
 
     def forward(self, images: Tensor) -> Encoded:
-        features, maps = self._within_tissue(images, partial(ImageEncoder.forward, self))
-        return Encoded(smooth_along_scan(features), maps)
+        return self._along_scan(*self._descriptions_and_maps(images))
+
+    def following(self, first: Encoded, instances: Tensor) -> Encoded:
+        if self.judged_slices is None:
+            return self(instances)
+        assert first.maps is not None
+        best = first.features[:, 0].argsort(descending=True)[: self.judged_slices]
+        descriptions, maps = self._descriptions_and_maps(instances[best])
+        everywhere = descriptions.mean(0).expand(instances.shape[0], -1)
+        return self._along_scan(
+            everywhere.index_copy(0, best, descriptions), first.maps.index_copy(0, best, maps)
+        )
+
+    def _descriptions_and_maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        def encode(inner: Tensor) -> Encoded:
+            features, maps = ImageEncoder.forward(self, inner)
+            assert maps is not None
+            return Encoded(features[:, -DESCRIPTION_WIDTH:], in_context(maps, _tissue(inner)))
+
+        descriptions, maps = self._within_tissue(images, encode)
+        assert maps is not None
+        return descriptions, maps
+
+    def _along_scan(self, descriptions: Tensor, maps: Tensor) -> Encoded:
+        """Smoothing the maps first favours a lesion that stays in its place from slice to slice."""
+        cells = _among_neighbours(maps.flatten(2).transpose(0, 1))
+        scores = _among_neighbours(_LogSumExp()(cells.mT).mT)
+        return Encoded(torch.cat([scores, smooth_along_scan(descriptions)], dim=1), maps)
 
     def rough_maps(self, images: Tensor, precision: torch.autocast) -> Tensor:
         """The score maps alone, from a backbone that runs in this thread under `precision`."""
@@ -77,8 +112,14 @@ class LesionEncoder(EvidenceEncoder):
 
     def segment(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The score maps, and the two parts of `Outlined`. The sides are multiples of `STRIDE`."""
-        activations = self.backbone(images)
-        return self.readout(activations).maps, *self.segmenter(images, activations)
+        inner, margins = _without_air(images)
+        activations = self.backbone(inner)
+        pixels, kinds = self.segmenter(inner, activations)
+        return (
+            pad(self.readout(activations).maps, margins, value=_NO_EVIDENCE),
+            pad(pixels, [cells * STRIDE for cells in margins], value=_NO_EVIDENCE),
+            pad(kinds, margins),
+        )
 
 
 class LesionReadout(ScoreMap):
@@ -110,14 +151,26 @@ class _LogSumExp(nn.Module):
         return (2 * x).logsumexp(-2) / 2
 
 
+def _without_air(images: Tensor) -> tuple[Tensor, tuple[Any, ...]]:
+    """The images cut down to their tissue, and the cells that were cut off, as `pad` takes them."""
+    (top, bottom), (left, right) = _tissue_cells(images)
+    inner = images[..., top * STRIDE : bottom * STRIDE, left * STRIDE : right * STRIDE]
+    rows, columns = (side // STRIDE for side in images.shape[2:])
+    return inner, (left, columns - right, top, rows - bottom)
+
+
+def _tissue(images: Tensor) -> Tensor:
+    """`(slices, 1, rows, columns)`: the share of each cell that is neither black nor white."""
+    sample = images[:, images.shape[1] // 3, None, ::4, ::4]
+    return avg_pool2d(((sample > 8) & (sample < 247)).float(), STRIDE // 4)
+
+
 def _tissue_cells(images: Tensor) -> list[tuple[Any, Any]]:
     """The rows and columns of cells around all soft tissue. The air beyond is skipped.
 
     The bounds stay tensors, so that an exported model finds them anew in each scan.
     """
-    sample = images[:, images.shape[1] // 3, None, ::4, ::4]
-    grey = ((sample > 8) & (sample < 247)).float()
-    tissue = (avg_pool2d(grey, STRIDE // 4) == 1).float().amax(dim=(0, 1)).cpu()
+    tissue = (_tissue(images) == 1).float().amax(dim=(0, 1)).cpu()
     tissue = tissue[: images.shape[2] // STRIDE, : images.shape[3] // STRIDE]
     spans = []
     for profile in (tissue.amax(dim=1), tissue.amax(dim=0)):
@@ -131,6 +184,11 @@ def smooth_along_scan(x: Tensor) -> Tensor:
     """Average `(..., slices, features)` with the neighbours as 1 : 2 : 1: lesions have depth."""
     padded = torch.cat([x[..., :1, :], x, x[..., -1:, :]], dim=-2)
     return (padded[..., :-2, :] + 2 * x + padded[..., 2:, :]) / 4
+
+
+def _among_neighbours(logits: Tensor) -> Tensor:
+    """Smoothed, but not so far that a clear lesion in a single slice would be lost."""
+    return torch.maximum(smooth_along_scan(logits), logits - _MOST_LOST_TO_NEIGHBOURS)
 
 
 class SmoothAlongScan(nn.Module):

@@ -16,7 +16,12 @@ from bagwise.models.model_file import STARTER
 from bagwise.models.neural.base import NeuralClassifier
 from bagwise.models.neural.bleeds import pooling_recipe, start
 from bagwise.models.neural.bleeds.agreement import agreeing
-from bagwise.models.neural.bleeds.networks import Backbone, bleed_network, format_1_network
+from bagwise.models.neural.bleeds.networks import (
+    Backbone,
+    bleed_network,
+    format_1_network,
+    lesion_encoder,
+)
 from bagwise.models.neural.bleeds.pooling_recipe import PoolingRecipe
 from bagwise.models.neural.bleeds.recipe import SCANS_PER_EPOCH, BleedRecipe
 from bagwise.models.neural.settings import KLSettings
@@ -29,7 +34,8 @@ from bagwise.tasks.base import Task
 from bagwise.tasks.hemorrhage.task import Hemorrhage
 
 _MEASURED_WINDOW = Window(40, 120)
-_LEARNING_RATES = {"small": 8e-3, "resnet": 1e-3}
+_LEARNING_RATES = {"small": 0.014, "resnet": 1e-3}
+_EPOCHS, _EPOCHS_FROM_ANOTHER_MODEL = {"small": 10, "resnet": 6}, 4
 
 Backbones = Annotated[
     tuple[Backbone, ...],
@@ -69,14 +75,17 @@ class BleedNet(KLSettings, WithLesionEncoders):
         backbones: The members take these in turn, as in "resnet+small". A "resnet" starts from
             ImageNet weights, which are downloaded. Unset, they are the initial model's, or "small".
         steps_per_scan: An epoch takes this many steps for each of its scans, of which it has at
-            most 64. Unset, `epochs` is 6, or 4 from another model, and grows with larger cohorts.
+            most 64. Unset, `epochs` is 10, or 6 for a "resnet", or 4 from another model. It grows
+            with larger cohorts.
+        judged_slices: To predict faster, only the first network sees every slice, and the others
+            judge this many of its best. Unset, every network sees every slice.
         simulate: Paint bleeds and look-alikes into crops of negative scans.
         gp: Correct the pooled score by a GP on the pooled features.
         inducing_points: Of that GP.
     """
 
     name = "bleed-net"
-    not_inherited: ClassVar[set[str]] = {"backbones", "steps_per_scan", "simulate"}
+    not_inherited: ClassVar[set[str]] = {"backbones", "steps_per_scan", "judged_slices", "simulate"}
 
     task: Literal["hemorrhage"] = "hemorrhage"
     members: Count = 4
@@ -84,6 +93,7 @@ class BleedNet(KLSettings, WithLesionEncoders):
     init: str | None = "auto"
     backbones: Backbones | None = None
     steps_per_scan: Count = 5
+    judged_slices: Count | None = None
     simulate: bool = True
     gp: bool = True
     inducing_points: Count = 16
@@ -157,14 +167,18 @@ class BleedNet(KLSettings, WithLesionEncoders):
         points = self.inducing_points if self.gp and with_gp else 0
         if self.backbones_ is None:
             return format_1_network(self.instance_shape_[0], outputs, points)
-        return bleed_network(self.backbones_[member], self.instance_shape_[0], outputs, points)
+        encoder = lesion_encoder(
+            self.backbones_[member], self.instance_shape_[0], outputs, self.judged_slices
+        )
+        return bleed_network(encoder, outputs, points)
 
     def _encoder_recipe(self, knows_blood: bool, member: int, data: Dataset) -> BleedRecipe:
         assert isinstance(data.task, Hemorrhage)
         assert data.task.windows
         assert self.backbones_
-        passes, fewest = len(data) / SCANS_PER_EPOCH, 4 if knows_blood else 6
-        rate = _LEARNING_RATES[self.backbones_[member]] / (3 if knows_blood else 1)
+        backbone, passes = self.backbones_[member], len(data) / SCANS_PER_EPOCH
+        fewest = _EPOCHS_FROM_ANOTHER_MODEL if knows_blood else _EPOCHS[backbone]
+        rate = _LEARNING_RATES[backbone] / (4 if knows_blood else 1)
         return BleedRecipe(
             data=data,
             epochs=self.epochs or round(max(fewest, fewest * math.sqrt(passes), 2 * passes)),

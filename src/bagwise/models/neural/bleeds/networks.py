@@ -24,15 +24,16 @@ Backbone = Literal["small", "resnet"]
 _SMALL_LAYERS = [(16, 2, 1), (32, 2, 1), (32, 1, 1), (64, 2, 1), (64, 1, 1), (64, 1, 2)]
 
 
-def lesion_encoder(backbone: Backbone, windows: int, outputs: int) -> LesionEncoder:
+def lesion_encoder(
+    backbone: Backbone, windows: int, outputs: int, judged_slices: int | None = None
+) -> LesionEncoder:
     channels = 3 * windows
     cnn = ShallowResNet(channels) if backbone == "resnet" else SmallCNN(channels, _SMALL_LAYERS)
-    return LesionEncoder(cnn, channels, outputs, len(SUBTYPES))
+    return LesionEncoder(cnn, channels, outputs, len(SUBTYPES), judged_slices)
 
 
-def bleed_network(backbone: Backbone, windows: int, outputs: int, inducing_points: int) -> Network:
+def bleed_network(encoder: LesionEncoder, outputs: int, inducing_points: int) -> Network:
     """With `inducing_points`, a GP on all the pooled features corrects the pooled scores."""
-    encoder = lesion_encoder(backbone, windows, outputs)
     last: nn.Module = Scores()
     if inducing_points:
         last = SparseGP(encoder.width, outputs, inducing_points, mean=last)
