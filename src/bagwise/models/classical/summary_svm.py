@@ -58,7 +58,7 @@ class SummarySVM(MarginSettings, BagClassifier):
         if not is_exact:
             points = np.random.default_rng(self.random_state).permutation(points)[: self.landmarks]
         self.sample_size_ = _MOST_SAMPLED_INSTANCES // len(points)
-        summaries = [self._summary(self._scaled(data.features[bag])) for bag in points]
+        summaries = [self._summary(self._scaled(data.features[bag])) for bag in points.tolist()]
         self.statistics_ = np.array([statistics for statistics, _ in summaries])
         self.samples_ = Bags.join([sample.astype(np.float32) for _, sample in summaries])
         distances = self._distances(map(self._scaled, data.features))
