@@ -112,7 +112,9 @@ class Network(nn.Module):
     def bag_logits(self, bags: Iterable[np.ndarray]) -> np.ndarray:
         """`(bags, outputs)` predictive logits of stored bags."""
         outputs = (self(self.input_for(batch), [*map(len, batch)]) for batch in batched(bags))
-        return torch.cat([output.predictive_logits() for output in outputs]).cpu().numpy()
+        # As lists, since each small tensor that is kept would pin a megabyte of the freed heap.
+        rows = [row for output in outputs for row in output.predictive_logits().tolist()]
+        return np.array(rows, dtype=np.float32)
 
     def pool(self, features: Tensor, sizes: Sequence[int]) -> NetworkOutput:
         layout = BagLayout.of_sizes(sizes, features.device)
