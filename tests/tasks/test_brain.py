@@ -46,10 +46,16 @@ def assert_parts_are_named(hu, spacing, gap):
                 )
 
 
-@pytest.mark.parametrize("gap", [5, 2.5, 1.7])
+@pytest.mark.parametrize("gap", [5, 2.5, 0.8])
 def test_air_neck_and_body_change_nothing_that_a_model_sees(gap):
     wide = np.pad(HEAD[:, ::2, ::2], [(0, 0), (10, 50), (45, 5)], constant_values=-1000)
     assert_surroundings_change_nothing(wide.repeat(round(5 / gap), axis=0), 2, gap)
+
+
+def test_slabs_of_thin_slices_do_not_move_with_the_end_of_the_brain():
+    thin = HEAD[:, ::2, ::2].repeat(8, axis=0)
+    whole, shorter = (instances_of(thin[cut:], 2, 0.625) for cut in (0, 3))
+    assert np.array_equal(whole.bag[-20:], shorter.bag[-20:])
 
 
 @given(st.integers(0, 1000), st.integers(3, 30), st.booleans())

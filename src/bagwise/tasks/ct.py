@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import cv2
@@ -103,17 +102,27 @@ class Slices(Task):
         instances = self._slabs(scan, volume, slice(None))
         return dataclasses.replace(instances, relevant=_without_blank_ends(instances.data))
 
-    def _slabs(self, scan: Scan, volume: Volume, region: slice) -> Instances:
-        """All slices as instances. Those in `region` are relevant, and depend on no others."""
+    def _slabs(
+        self, scan: Scan, volume: Volume, region: slice, anchor: int | None = None
+    ) -> Instances:
+        """All slices as instances. Those in `region` are relevant, and depend on no others.
+
+        Args:
+            anchor: The slice from which the region's slabs are counted off, both up and down.
+                By default that is its first.
+        """
         windows = self._usable_windows(volume)
         count = len(volume.pixels)
-        below, within, above = (
-            start
-            + slab_spans(
-                scan.positions and scan.positions[start:stop], stop - start, self.slice_thickness
-            )
-            for start, stop in pairwise([0, *region.indices(count)[:2], count])
-        )
+
+        def slabs_of(start: int, stop: int, step: int = 1) -> np.ndarray:
+            positions = scan.positions and scan.positions[start:stop][::step]
+            spans = slab_spans(positions, stop - start, self.slice_thickness)
+            return start + spans if step > 0 else stop - spans[::-1, ::-1]
+
+        first, end, _ = region.indices(count)
+        anchor = first if anchor is None else anchor
+        below, above = slabs_of(0, first), slabs_of(end, count)
+        within = np.concatenate([slabs_of(first, anchor, -1), slabs_of(anchor, end)])
         spans = np.concatenate([below, within, above])
         repairs = list(volume.repairs)
         if len(spans) < len(volume.pixels):

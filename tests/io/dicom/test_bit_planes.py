@@ -14,7 +14,7 @@ from tests.support.anatomy import head
 from tests.support.dicom import only_scan, write_series
 
 IMAGE = (head(1, noise=8)[0, 3:, :-10] + 1100).astype(np.uint16)
-THIN = head(20, noise=8)
+THIN = head(24, noise=8)
 LAYERS = {"quality_layers": [40, 20, 10, 6, 4, 0], "quality_mode": "rates"}
 
 
@@ -74,7 +74,7 @@ def test_a_stream_that_is_cut_short_stays_as_it_is():
         assert without_lowest_planes(cut, [(2, 3)]) == cut
 
 
-def thin_scan(folder, stored=THIN, gap=1.0, **tags):
+def thin_scan(folder, stored=THIN, gap=0.625, **tags):
     tags = {"syntax": uid.JPEG2000Lossless, "PixelSpacing": [1, 1], "SliceThickness": gap} | tags
     write_series(folder, stored, heights=gap * np.arange(len(stored)), **tags)
     return only_scan(folder)
@@ -92,7 +92,7 @@ def test_slabs_of_thin_slices_are_nearly_those_of_the_exact_values(tmp_path):
     assert_array_equal(scan.pixels(), THIN)
 
 
-@pytest.mark.parametrize(("gap", "settings"), [(2.5, {}), (1.0, {"whole_scan_digest": True})])
+@pytest.mark.parametrize(("gap", "settings"), [(1.0, {}), (0.625, {"whole_scan_digest": True})])
 def test_thicker_slices_and_released_models_get_exact_values(tmp_path, gap, settings):
     task = Hemorrhage(image_size=128, windows="40/80", **settings)
     plain = thin_scan(tmp_path / "plain", gap=gap, syntax=uid.ExplicitVRLittleEndian)
@@ -106,7 +106,7 @@ def test_values_beside_a_wrap_are_decoded_exactly(tmp_path):
     assert_array_equal(scan.rough().pixels(), hu)
 
 
-@pytest.mark.parametrize("number", [3, 10])
+@pytest.mark.parametrize("number", [3, 12])
 def test_a_damaged_slice_is_still_named(tmp_path, number):
     thin_scan(tmp_path)
     path = tmp_path / f"2_{number:03}.dcm"

@@ -39,6 +39,12 @@ class Brain:
     lacks_base: bool
     lacks_vertex: bool
 
+    def middle(self) -> int:
+        """The slice at the centre of its wide part. Noise moves its ends, but hardly this."""
+        areas = np.array(list(map(_area, self.masks)))
+        weights = np.maximum(areas - areas.max() / 2, 0)
+        return self.slices.start + round(np.average(np.arange(len(areas)), weights=weights))
+
 
 def resampled(image: np.ndarray, spacing: tuple[float, float]) -> np.ndarray:
     """A slice with pixels of half `PIXEL_MM`, so that it has twice the sides of a brain's mask."""

@@ -18,7 +18,7 @@ from bagwise.tasks.hemorrhage.sheets import HemorrhageSheets
 _SEARCH_WINDOW = Window(40, 120)
 _PICTURE_MM = 250.0  # Assumed for pictures, which state no size.
 _RESAMPLED_SLICES_KEPT = 400
-_FEWEST_ROUGH_SLICES_PER_SLAB = 4
+_THIN_SLICES_PER_SLAB = 6
 _NO_BRAIN = "No brain inside a skull was found. Check that this is a head CT, and the right series."
 
 
@@ -53,7 +53,8 @@ class Hemorrhage(Slices):
         return None
 
     def transform(self, scan: Scan) -> Instances:
-        volume = (scan.rough() if self._averages_noise_away(scan) else scan).read()
+        is_thin = self._has_thin_slices(scan)
+        volume = (scan.rough() if is_thin else scan).read()
         self._usable_windows(volume)
         if not volume.in_hu:
             return self._without_blank_slabs(scan, volume)
@@ -72,7 +73,7 @@ class Hemorrhage(Slices):
         if brain is None:
             instances = self._without_blank_slabs(scan, volume)
             return dataclasses.replace(instances, warning=_NO_BRAIN, out_of_scope=True)
-        instances = self._slabs(scan, volume, brain.slices)
+        instances = self._slabs(scan, volume, brain.slices, brain.middle() if is_thin else None)
         if self.whole_scan_digest and scan.spacing:
             whole = self._slabs(scan, volume, slice(None))
             instances = dataclasses.replace(instances, digested=whole.data)
@@ -82,11 +83,12 @@ class Hemorrhage(Slices):
         warnings = [_missing_ends(brain), find_artifact(slabs, masks)]
         return dataclasses.replace(instances, warning=" ".join(filter(None, warnings)) or None)
 
-    def _averages_noise_away(self, scan: Scan) -> bool:
+    def _has_thin_slices(self, scan: Scan) -> bool:
+        """Whether slabs average enough slices to hide their finest noise."""
         if self.whole_scan_digest or not scan.positions:
             return False
         slabs = slab_spans(scan.positions, len(scan.positions), self.slice_thickness)
-        return bool(np.median(np.diff(slabs)) >= _FEWEST_ROUGH_SLICES_PER_SLAB)
+        return bool(np.median(np.diff(slabs)) >= _THIN_SLICES_PER_SLAB)
 
     def _centre(self, volume: Volume) -> np.ndarray:
         """The middle of the brain-like tissue in the upper half, clear of the face and table."""
