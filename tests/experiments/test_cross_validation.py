@@ -133,7 +133,8 @@ def test_scans_are_preprocessed_for_all_folds_at_once(monkeypatch):
     scans, y = head_scans(range(6), size=32, slices=3)
     calls, task_for = [], Brightness.task_for
     monkeypatch.setattr(Brightness, "task_for", lambda *given: calls.append(1) or task_for(*given))
-    model = Brightness(task_settings={"image_size": 32, "field_of_view": 240})
+    # Unset, the field of view and the windows would be chosen by a look at the first scan.
+    model = Brightness(task_settings={"image_size": 32, "field_of_view": 240, "windows": "40/80"})
     held_out = cross_validate(model, scans, y, folds=3)
     assert len(calls) == 1
     assert {len(scan.reads) for scan in scans} == {1}, "a tested scan comes from the cache"
