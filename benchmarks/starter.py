@@ -78,7 +78,7 @@ def volumes(model, folder):
 
 
 def warm_start(model, folder):
-    """One member and short epochs, to save time: a ResNet from the starter, or a small network."""
+    """One small network and short epochs, to save time."""
     table, scans = rsna_slices(folder)
     y = table.hemorrhage.to_numpy()
     print(f"The starter as it is: {auc(y[1::2], model.explain_all(scans[1::2]).probability)}")
