@@ -50,6 +50,8 @@ class LesionEncoder(EvidenceEncoder):
             best slices, and take its maps for the others.
     """
 
+    readout: "LesionReadout"
+
     def __init__(
         self,
         backbone: Any,
@@ -95,7 +97,7 @@ class LesionEncoder(EvidenceEncoder):
     def _along_scan(self, descriptions: Tensor, maps: Tensor) -> Encoded:
         """Smoothing the maps first favours a lesion that stays in its place from slice to slice."""
         cells = _among_neighbours(maps.flatten(2).transpose(0, 1))
-        scores = _among_neighbours(_LogSumExp()(cells.mT).mT)
+        scores = _among_neighbours(self.readout.pooling(cells.transpose(0, 1)))
         return Encoded(torch.cat([scores, smooth_along_scan(descriptions)], dim=1), maps)
 
     def rough_maps(self, images: Tensor, precision: torch.autocast) -> Tensor:
